@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What the scripts that run outside the build root share.
+
+checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${RUST_RXE_CACHE:-/var/cache/rust_rxe}
+# shellcheck disable=SC2034 # used by the scripts that source this file
+root=$cache/root
+
+say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
+
+die() {
+	printf 'error: %s\n' "$*" >&2
+	exit 1
+}
+
+# Runs the calling script again as root, after saying why.
+become_root() {
+	local reason=$1
+	shift
+	[ "$(id -u)" -ne 0 ] || return 0
+	command -v sudo >/dev/null || die "root is needed to $reason, and sudo is not installed"
+	sudo -n true 2>/dev/null || say "sudo is needed to $reason"
+	exec sudo --preserve-env=http_proxy,https_proxy,no_proxy,TERM \
+		env RUST_RXE_CACHE="$cache" RUST_RXE_USER="$(id -u):$(id -g)" \
+		KERNEL="${KERNEL:-}" MIRROR="${MIRROR:-}" "$checkout/scripts/${0##*/}" "$@"
+}
