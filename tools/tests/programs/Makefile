@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-2.0
+# Test programs, for what pyverbs cannot do or does too slowly. O is the output folder.
+
+O ?= ../../../results/programs
+CFLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
+
+verbs := $(addprefix $(O)/,cpu_atomics cq_resize odp_prefetch odp_transfer)
+
+all: $(verbs) $(O)/mad_transfer $(O)/mpi_exchange
+
+$(verbs): $(O)/%: %.c pair.h check.h $(O)/pair.o
+	$(CC) $(CFLAGS) -o $@ $< $(O)/pair.o -libverbs
+
+$(O)/pair.o: pair.c pair.h check.h | $(O)
+	$(CC) $(CFLAGS) -c -o $@ $<
+
+$(O)/mad_transfer: mad_transfer.c check.h | $(O)
+	$(CC) $(CFLAGS) -o $@ $< -libumad
+
+$(O)/mpi_exchange: mpi_exchange.c check.h | $(O)
+	mpicc $(CFLAGS) -o $@ $<
+
+$(O):
+	mkdir -p $@
+
+.PHONY: all
