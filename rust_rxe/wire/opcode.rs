@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The opcode table.
+
+/// A transport service. The values are the top three bits of its opcodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Reliable connection (RC).
+    Reliable = 0x00,
+    /// Unreliable connection (UC).
+    Unreliable = 0x20,
+    /// Unreliable datagram (UD).
+    Datagram = 0x60,
+}
+
+/// What a packet does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Part of a SEND.
+    Send,
+    /// Part of an RDMA WRITE.
+    Write,
+    /// An RDMA READ request.
+    Read,
+    /// A compare-and-swap request.
+    CompareSwap,
+    /// A fetch-and-add request.
+    FetchAdd,
+    /// A FLUSH request.
+    Flush,
+    /// An ATOMIC WRITE request.
+    AtomicWrite,
+    /// Part of the answer to a READ. An empty one also answers FLUSH and ATOMIC WRITE.
+    ReadResponse,
+    /// An ACK or a NAK.
+    Acknowledge,
+    /// The answer to compare-and-swap or fetch-and-add.
+    AtomicAcknowledge,
+    /// A congestion notification packet (CNP).
+    Congestion,
+}
+
+/// Where a packet stands in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// It starts a message of several packets.
+    First,
+    /// It neither starts nor ends one.
+    Middle,
+    /// It ends a message of several packets.
+    Last,
+    /// It is the whole message.
+    Only,
+}
+
+impl Position {
+    /// The position of a packet that starts a message or not, and ends it or not.
+    pub const fn new(starts: bool, ends: bool) -> Self {
+        match (starts, ends) {
+            (true, false) => Self::First,
+            (false, false) => Self::Middle,
+            (false, true) => Self::Last,
+            (true, true) => Self::Only,
+        }
+    }
+
+    /// Whether the packet starts its message.
+    pub const fn starts(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    /// Whether the packet ends its message.
+    pub const fn ends(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+/// The four-byte header that the last packet of a message may carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trailer {
+    /// There is none.
+    None,
+    /// Immediate data (ImmDt).
+    Immediate,
+    /// A key to invalidate (IETH).
+    Invalidate,
+}
+
+/// Declares both directions of the mapping between operation codes and their meanings.
+macro_rules! operations {
+    ($($code:literal: $kind:ident, $position:ident, $trailer:ident;)*) => {
+        const fn decode(code: u8) -> Option<(Kind, Position, Trailer)> {
+            match code {
+                $($code => Some((Kind::$kind, Position::$position, Trailer::$trailer)),)*
+                _ => None,
+            }
+        }
+
+        #[inline]
+        const fn encode(kind: Kind, position: Position, trailer: Trailer) -> Option<u8> {
+            match (kind, position, trailer) {
+                $((Kind::$kind, Position::$position, Trailer::$trailer) => Some($code),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+// The low five bits of an opcode, which mean the same in every service.
+operations! {
+    0x00: Send, First, None;
+    0x01: Send, Middle, None;
+    0x02: Send, Last, None;
+    0x03: Send, Last, Immediate;
+    0x04: Send, Only, None;
+    0x05: Send, Only, Immediate;
+    0x06: Write, First, None;
+    0x07: Write, Middle, None;
+    0x08: Write, Last, None;
+    0x09: Write, Last, Immediate;
+    0x0a: Write, Only, None;
+    0x0b: Write, Only, Immediate;
+    0x0c: Read, Only, None;
+    0x0d: ReadResponse, First, None;
+    0x0e: ReadResponse, Middle, None;
+    0x0f: ReadResponse, Last, None;
+    0x10: ReadResponse, Only, None;
+    0x11: Acknowledge, Only, None;
+    0x12: AtomicAcknowledge, Only, None;
+    0x13: CompareSwap, Only, None;
+    0x14: FetchAdd, Only, None;
+    0x16: Send, Last, Invalidate;
+    0x17: Send, Only, Invalidate;
+    0x1c: Flush, Only, None;
+    0x1d: AtomicWrite, Only, None;
+}
+
+const OPERATION_MASK: u8 = 0x1f;
+
+/// An opcode that is in the table, with its meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opcode {
+    byte: u8,
+    kind: Kind,
+    position: Position,
+    trailer: Trailer,
+}
+
+impl Opcode {
+    /// The congestion notification, which belongs to no service.
+    pub const CONGESTION: Self = Self {
+        byte: 0x81,
+        kind: Kind::Congestion,
+        position: Position::Only,
+        trailer: Trailer::None,
+    };
+
+    /// The opcode with this meaning, if `service` has one.
+    #[inline]
+    pub fn new(service: Service, kind: Kind, position: Position, trailer: Trailer) -> Option<Self> {
+        let carried = match service {
+            Service::Reliable => true,
+            Service::Unreliable => matches!(kind, Kind::Send | Kind::Write),
+            Service::Datagram => kind == Kind::Send && position == Position::Only,
+        };
+        if !carried || (trailer == Trailer::Invalidate && service != Service::Reliable) {
+            return None;
+        }
+        Some(Self {
+            byte: service as u8 | encode(kind, position, trailer)?,
+            kind,
+            position,
+            trailer,
+        })
+    }
+
+    /// Looks up the first byte of a packet.
+    #[inline]
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        if byte == Self::CONGESTION.byte {
+            return Some(Self::CONGESTION);
+        }
+        let service = [Service::Reliable, Service::Unreliable, Service::Datagram]
+            .into_iter()
+            .find(|&service| byte & !OPERATION_MASK == service as u8)?;
+        let (kind, position, trailer) = decode(byte & OPERATION_MASK)?;
+        Self::new(service, kind, position, trailer)
+    }
+
+    /// The value on the wire.
+    pub const fn byte(self) -> u8 {
+        self.byte
+    }
+
+    /// What the packet does.
+    pub const fn kind(self) -> Kind {
+        self.kind
+    }
+
+    /// Where the packet stands in its message.
+    pub const fn position(self) -> Position {
+        self.position
+    }
+
+    /// What [`Header::trailer`](super::Header::trailer) holds.
+    pub const fn trailer(self) -> Trailer {
+        self.trailer
+    }
+
+    /// Whether the opcode is one of `service`.
+    pub const fn belongs_to(self, service: Service) -> bool {
+        self.byte & !OPERATION_MASK == service as u8
+    }
+
+    /// Whether a responder sends it.
+    pub const fn is_response(self) -> bool {
+        matches!(
+            self.kind,
+            Kind::ReadResponse | Kind::Acknowledge | Kind::AtomicAcknowledge
+        )
+    }
+
+    pub(super) const fn has_payload(self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Send | Kind::Write | Kind::AtomicWrite | Kind::ReadResponse
+        )
+    }
+
+    /// The extension headers between the BTH and any trailer.
+    #[inline]
+    pub(super) const fn extensions(self) -> Extensions {
+        match (self.kind, self.position) {
+            (Kind::Send, _) if self.belongs_to(Service::Datagram) => Extensions::Deth,
+            (Kind::Send, _)
+            | (Kind::Write, Position::Middle | Position::Last)
+            | (Kind::ReadResponse, Position::Middle) => Extensions::None,
+            (Kind::Write | Kind::Read | Kind::AtomicWrite, _) => Extensions::Reth,
+            (Kind::Flush, _) => Extensions::FethReth,
+            (Kind::CompareSwap | Kind::FetchAdd, _) => Extensions::AtomicEth,
+            (Kind::ReadResponse | Kind::Acknowledge, _) => Extensions::Aeth,
+            (Kind::AtomicAcknowledge, _) => Extensions::AethAtomicAckEth,
+            (Kind::Congestion, _) => Extensions::Reserved,
+        }
+    }
+}
+
+/// The combinations of extension headers, under their names in the specification.
+#[derive(Clone, Copy)]
+pub(super) enum Extensions {
+    None,
+    Deth,
+    Reth,
+    FethReth,
+    AtomicEth,
+    Aeth,
+    AethAtomicAckEth,
+    /// The zeros that follow the BTH of a CNP.
+    Reserved,
+}
+
+impl Extensions {
+    pub(super) const fn size(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Aeth => 4,
+            Self::Deth => 8,
+            Self::AethAtomicAckEth => 12,
+            Self::Reth | Self::Reserved => 16,
+            Self::FethReth => 20,
+            Self::AtomicEth => 28,
+        }
+    }
+}
