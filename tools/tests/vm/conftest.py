@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Fixtures of the in-VM tests, and the check of the kernel's log after each."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import kernel
+from harness.kernel import RUST, C, KernelLog, Module
+from harness.network import Network
+from harness.process import Process
+from harness.verbs import Endpoint
+
+PAIRINGS = ("us-us", "us-c", "c-us")
+_LOG = pytest.StashKey[KernelLog]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--driver", choices=(RUST, C), default=RUST, help="the driver under test")
+    parser.addoption("--module", type=Path, default=Path(__file__).parents[3] / "rust_rxe.ko")
+
+
+def pytest_sessionstart(session):
+    if not session.config.option.collectonly:
+        kernel.require_virtual_machine()
+        session.config.stash[_LOG] = KernelLog()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Fails the phase of a test in which the kernel complained, and shows the log of any failure."""
+    report = yield
+    log = item.config.stash[_LOG]
+    complaints = log.reports()
+    if complaints and not report.failed:
+        report.outcome, report.longrepr = "failed", "the kernel reported: " + complaints[0]
+    if report.failed:
+        report.sections.append(("kernel log", "\n".join(log.lines()[-300:])))
+    if complaints or call.when == "teardown":
+        log.clear()
+    return report
+
+
+class Lab:
+    """The module, and the networks that tests share for as long as it stays loaded."""
+
+    def __init__(self, module, driver):
+        self.module, self.driver = module, driver
+        self._network = Network(module)
+        self._pairs = {}
+
+    def drivers(self, pairing):
+        """The drivers of a pairing such as "us-c". "none" is a host without a device."""
+        return [{"us": self.driver, "c": C, "none": None}[side] for side in pairing.split("-")]
+
+    def pair(self, pairing="us-us", mtu=1500, bridged=False):
+        """A shared pair. A test may set its offloads and its bridge's faults, and nothing else."""
+        key = (*self.drivers(pairing), mtu, bridged)
+        if key not in self._pairs or not self._is_whole(self._pairs[key]):
+            self._pairs[key] = self._network.pair(*key)
+        return self._pairs[key]
+
+    @staticmethod
+    def _is_whole(pair):
+        return all(device.exists() for host in pair for device in host.devices)
+
+    def clear(self):
+        """Removes the shared networks."""
+        self._pairs.clear()
+        self._network.close()
+
+    def unload(self):
+        self.clear()
+        self.module.unload()
+
+    def reload(self, **parameters):
+        """Loads the module afresh. The defaults come back after the test."""
+        self.unload()
+        self.module.load(**parameters)
+
+
+@pytest.fixture(scope="session")
+def lab(request):
+    options = request.config.option
+    lab = Lab(Module(options.module), options.driver)
+    yield lab
+    lab.unload()
+
+
+@pytest.fixture(scope="session")
+def driver(lab):
+    return lab.driver
+
+
+def _end_what_was_started(processes, endpoints):
+    for process in Process.running - processes:
+        process.kill()
+    for endpoint in [end for end in Endpoint.open if end not in endpoints]:
+        endpoint.abandon()
+
+
+@pytest.fixture(autouse=True)
+def _tidy(lab):
+    """Ends what a test left running. What a fixture of wider scope started is left alone."""
+    before = set(Process.running), list(Endpoint.open)
+    parameters = lab.module.parameters
+    yield before
+    _end_what_was_started(*before)
+    if lab.module.parameters not in ({}, parameters):
+        lab.unload()
+
+
+@pytest.fixture
+def network(lab, _tidy):
+    """A network of the test's own, to change or break."""
+    with Network(lab.module) as network:
+        yield network
+        _end_what_was_started(*_tidy)
+
+
+@pytest.fixture
+def pair(lab):
+    """Two shared hosts with the driver under test."""
+    return lab.pair()
+
+
+@pytest.fixture(params=PAIRINGS)
+def pairing(request):
+    return request.param
+
+
+@pytest.fixture
+def any_pair(lab, pairing):
+    """Two shared hosts, in each of the three pairings."""
+    return lab.pair(pairing)
+
+
+@pytest.fixture
+def kernel_log(request):
+    """What the kernel has logged during this test."""
+    return request.config.stash[_LOG]

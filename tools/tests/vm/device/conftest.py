@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Fixtures that only the device's tests use."""
+
+import socket
+from dataclasses import dataclass
+
+import pytest
+from pyverbs import enums as e
+
+from harness.network import Host
+from harness.packets import ROCE_PORT, Capture, Injector
+from harness.verbs import Endpoint
+
+PEER_QPN = 0x123
+
+
+@dataclass
+class Scripted:
+    """A device, facing a host on which the test itself plays the peer, packet by packet."""
+
+    host: Host
+    peer: Host
+    version: int
+    inject: Injector
+    wire: Capture
+
+    @property
+    def device(self):
+        return self.host.device
+
+    def endpoint(self, qp_type=e.IBV_QPT_RC, **options):
+        """An endpoint on the device, connected to the scripted peer, starting at PSN 0."""
+        end = Endpoint(self.host, qp_type, version=self.version)
+        if qp_type != e.IBV_QPT_UD:
+            end.connect_to(self.peer.address(self.version), PEER_QPN, **options)
+        return end
+
+
+@pytest.fixture
+def version():
+    """The IP version of `scripted`, for the tests that do not parametrise it."""
+    return 4
+
+
+@pytest.fixture
+def scripted(lab, version):
+    host, peer = lab.pair("us-none")
+    host.set_offloads(False)
+    with peer.entered():
+        # Without a listener the peer's stack would answer every packet with an ICMP error.
+        listener = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+        listener.bind(("::", ROCE_PORT))
+    with listener, Injector(peer, host, version) as inject, Capture(peer) as wire:
+        yield Scripted(host, peer, version, inject, wire)

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The guest's kernel: its log, its memory, and the modules under test."""
+
+import os
+import re
+from pathlib import Path
+
+from harness.process import run
+
+RUST = "rust_rxe"
+C = "rxe"
+
+_REPORT = re.compile(
+    r"WARNING:|\bBUG\b|Oops|Call Trace:|cut here|blocked for more than|detected stall"
+    r"|unregister_netdevice: waiting|suspected memory leak|rust_kernel: panicked"
+)
+
+
+def require_virtual_machine() -> None:
+    if "virtme_hostname=" not in Path("/proc/cmdline").read_text():
+        raise SystemExit("this loads kernel modules, so it runs only in the VM: see `make help`")
+
+
+class KernelLog:
+    """The kernel's messages since this object was made."""
+
+    def __init__(self) -> None:
+        self._source = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        os.lseek(self._source, 0, os.SEEK_END)
+        self._lines: list[str] = []
+
+    def lines(self, containing: str = "") -> list[str]:
+        while True:
+            try:
+                record = os.read(self._source, 8192).decode(errors="replace")
+            except BlockingIOError:
+                return [line for line in self._lines if containing in line]
+            except BrokenPipeError:
+                self._lines.append("WARNING: the kernel's log overflowed")
+            else:
+                self._lines.append(record.partition(";")[2].partition("\n")[0])
+
+    def reports(self) -> list[str]:
+        """The lines that show a warning, an oops, a hang or a leak."""
+        return [line for line in self.lines() if _REPORT.search(line)]
+
+    def clear(self) -> None:
+        self.lines()
+        self._lines.clear()
+
+
+def is_loaded(module: str) -> bool:
+    return Path("/sys/module", module, "initstate").exists()
+
+
+def meminfo(field: str) -> int:
+    """A field of /proc/meminfo, in bytes."""
+    return int(Path("/proc/meminfo").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+
+class Module:
+    """rust_rxe.ko, and the parameters that it is loaded with."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.parameters: dict[str, object] = {}
+
+    def load(self, **parameters: object) -> None:
+        if not is_loaded("ib_uverbs") or not is_loaded("udp_tunnel"):
+            needed = run("modinfo", "-F", "depends", self.path).output.strip().split(",")
+            run("modprobe", "-a", "ib_uverbs", *filter(None, needed))
+        run("insmod", self.path, *(f"{name}={value}" for name, value in parameters.items()))
+        self.parameters = parameters
+
+    def unload(self) -> None:
+        if is_loaded(RUST):
+            run("rmmod", RUST)
+        self.parameters = {}
+
+    def provide(self, driver: str) -> None:
+        """Makes sure that links of this type can be added."""
+        if driver == RUST and not is_loaded(RUST):
+            self.load()
+        elif driver == C and not is_loaded("rdma_rxe"):
+            run("modprobe", "rdma_rxe")
+        if not is_loaded("rdma_ucm"):
+            run("modprobe", "rdma_ucm")
