@@ -17,6 +17,8 @@
     clippy::unwrap_used
 )]
 
+#[path = "../../../rust_rxe/transport/mod.rs"]
+pub mod transport;
 #[path = "../../../rust_rxe/wire/mod.rs"]
 pub mod wire;
 

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What can be set on a queue pair, and read from it.
+
+use super::Failure;
+use crate::wire::{
+    Mtu,
+    Qpn, //
+};
+
+/// The state of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// It holds no work.
+    Reset,
+    /// Receives may be posted.
+    Init,
+    /// RTR: it executes the peer's requests.
+    ReadyToReceive,
+    /// RTS: it also sends its own.
+    ReadyToSend,
+    /// SQD: it finishes the requests that it has begun, and begins no more.
+    SendQueueDrain,
+    /// SQE: an unreliable send failed. It flushes sends, and still receives.
+    SendQueueError,
+    /// It flushes all work.
+    Error,
+}
+
+/// The settings of a queue pair, encoded as in `struct ib_qp_attr`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    /// The other end of a connection.
+    pub peer: Qpn,
+    /// The most payload in one packet of a connection.
+    pub path_mtu: Mtu,
+    /// The Q_Key that a datagram must bring.
+    pub qkey: u32,
+    /// The peer may read.
+    pub remote_read: bool,
+    /// The peer may write.
+    pub remote_write: bool,
+    /// The peer may use compare-and-swap and fetch-and-add.
+    pub remote_atomic: bool,
+    /// A retry follows 4.096 µs × 2^`timeout` without progress. Zero waits for ever.
+    pub timeout: u8,
+    /// The retries before a request fails.
+    pub retry_count: u8,
+    /// The retries after RNR NAKs before a request fails. Seven means for ever.
+    pub rnr_retry: u8,
+    /// The timer code in our RNR NAKs.
+    pub min_rnr_timer: u8,
+    /// The most READ, atomic and FLUSH requests that we have outstanding.
+    pub max_rd_atomic: u8,
+}
+
+/// How a queue pair is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Statistics {
+    /// The congestion window, in packets.
+    pub window: u32,
+    /// The smoothed round-trip time, or zero before the first measurement.
+    pub round_trip_ns: u64,
+    /// The requests and responses that were sent again, in packets.
+    pub resent: u64,
+    /// Why it last failed.
+    pub last_failure: Option<Failure>,
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RC, UC and UD transport services, with loss recovery and congestion control.
+//!
+//! This layer does no I/O, takes no lock, allocates nothing and reads no clock. Packets and the
+//! time come in through [`QueuePair`], and all else happens through a [`Host`]. It uses only
+//! `core`, so the same files run in the kernel and in the host's simulator.
+
+#![forbid(unsafe_code)]
+
+mod attributes;
+mod context;
+mod counter;
+mod failure;
+mod host;
+mod queue_pair;
+mod requester;
+mod responder;
+mod time;
+mod work;
+
+pub use self::{
+    attributes::{
+        Attributes,
+        State,
+        Statistics, //
+    },
+    counter::Counter,
+    failure::Failure,
+    host::{
+        Atomic,
+        Denied,
+        Flush,
+        Host,
+        MemoryError,
+        Payload,
+        Right,
+        Stream,
+        Target,
+        TransmitError, //
+    },
+    queue_pair::{
+        Progress,
+        QueuePair,
+        Stalled,
+        Tables, //
+    },
+    requester::SendSlot,
+    responder::ReplySlot,
+    time::Instant,
+    work::{
+        Event,
+        Extra,
+        Immediate,
+        Operation,
+        ReceiveCompletion,
+        Remote,
+        SendCompletion,
+        SendRequest,
+        Status, //
+    }, //
+};
+pub use crate::wire::Service;
+
+/// The longest message, in bytes.
+pub const MAX_MESSAGE: u32 = 1 << 31;
+
+/// The size of the word that an atomic operation works on.
+const WORD_SIZE: u32 = 8;

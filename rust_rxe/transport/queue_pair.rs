@@ -1,0 +1,459 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair: its state machine, and the turns of its requester and responder.
+
+use super::{
+    context::{
+        Context,
+        Stop, //
+    },
+    requester::Requester,
+    responder::Responder,
+    time::{
+        earliest,
+        MICROSECOND, //
+    },
+    Attributes,
+    Counter,
+    Event,
+    Failure,
+    Host,
+    Instant,
+    Payload,
+    ReplySlot,
+    SendSlot,
+    State,
+    Statistics,
+    Stream, //
+};
+use crate::wire::{
+    Header,
+    Opcode,
+    Packet,
+    Psn,
+    Qpn,
+    Service,
+    DEFAULT_PKEY, //
+};
+use core::{
+    mem,
+    ops::DerefMut, //
+};
+
+/// How long transmission rests after the host had no room for a packet.
+const PAUSE: u64 = 200 * MICROSECOND;
+
+/// The least time between two CNPs.
+const CNP_INTERVAL: u64 = 50 * MICROSECOND;
+
+/// The held packets that one received packet may bring to execution. The run does the rest.
+const RELEASE_BUDGET: u32 = 64;
+
+/// The bit of a P_Key that tells full members from limited ones. We admit both.
+const FULL_MEMBER: u16 = 0x8000;
+
+/// The memory that the host lends to a queue pair.
+pub trait Tables {
+    /// The send requests in progress: 1 to 256 slots.
+    type Sends: DerefMut<Target = [SendSlot]>;
+    /// The peer's latest READ, atomic and FLUSH requests: `max_dest_rd_atomic` slots.
+    type Replies: DerefMut<Target = [ReplySlot]>;
+}
+
+/// A packet needs a page that is absent, and was not consumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stalled;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// There is nothing to do before the next packet, doorbell, deadline or fetched page.
+    Idle,
+    /// The budget ran out.
+    More,
+}
+
+/// The protocol state of one queue pair.
+///
+/// The host calls [`receive`](Self::receive) for each packet of a batch and then
+/// [`run`](Self::run). It also calls `run` after a doorbell, a change of state, a failure or a
+/// fetched page, and once [`deadline`](Self::deadline) has passed. A needless run is harmless.
+pub struct QueuePair<T: Tables> {
+    service: Service,
+    number: Qpn,
+    state: State,
+    attributes: Attributes,
+    sends: T::Sends,
+    replies: T::Replies,
+    requester: Requester,
+    responder: Responder,
+    session: Session,
+}
+
+/// What a reset clears, beside the requester and the responder.
+#[derive(Default)]
+struct Session {
+    established: bool,
+    draining: bool,
+    notify_drained: bool,
+    /// The requester goes first in the next run, so that a long READ cannot starve it.
+    requester_first: bool,
+    cnp_owed: bool,
+    next_cnp: Instant,
+    paused_until: Option<Instant>,
+    resent: u64,
+    last_failure: Option<Failure>,
+}
+
+impl<T: Tables> QueuePair<T> {
+    /// A queue pair in the reset state.
+    pub fn new(service: Service, number: Qpn, sends: T::Sends, replies: T::Replies) -> Self {
+        Self {
+            service,
+            number,
+            state: State::Reset,
+            attributes: Attributes::default(),
+            sends,
+            replies,
+            requester: Requester::default(),
+            responder: Responder::default(),
+            session: Session::default(),
+        }
+    }
+
+    /// Changes `max_dest_rd_atomic`, keeping the latest replies, and returns the old table.
+    pub fn replace_replies(&mut self, mut replies: T::Replies) -> T::Replies {
+        self.responder.move_replies(&self.replies, &mut replies);
+        mem::replace(&mut self.replies, replies)
+    }
+
+    /// The current state.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// The settings.
+    pub fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    /// The settings, to change. The path MTU must stay as it is while work is in progress.
+    pub fn attributes_mut(&mut self) -> &mut Attributes {
+        &mut self.attributes
+    }
+
+    /// Sets the PSN of the first request. It is ignored while requests are outstanding.
+    pub fn set_send_psn(&mut self, psn: Psn) {
+        self.requester.set_psn(psn);
+    }
+
+    /// Sets the PSN of the peer's first request.
+    pub fn set_receive_psn(&mut self, psn: Psn) {
+        self.responder.set_psn(psn);
+    }
+
+    /// The PSN of the next new request.
+    pub fn send_psn(&self) -> Psn {
+        self.requester.psn()
+    }
+
+    /// The PSN that the peer's next request must have.
+    pub fn receive_psn(&self) -> Psn {
+        self.responder.psn()
+    }
+
+    /// Whether requests that began before the SQD state have yet to finish.
+    pub fn is_draining(&self) -> bool {
+        self.session.draining
+    }
+
+    /// How the queue pair is doing.
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            window: self.requester.window(),
+            round_trip_ns: self.requester.round_trip(),
+            resent: self.session.resent,
+            last_failure: self.session.last_failure,
+        }
+    }
+
+    /// Makes a transition that the host has found valid.
+    ///
+    /// A reset forgets all work, without completions. In the error state, runs flush it.
+    pub fn move_to(&mut self, state: State, notify_drained: bool, host: &mut impl Host) {
+        match state {
+            State::Reset => {
+                host.discard_held(Stream::Requests);
+                host.discard_held(Stream::Responses);
+                self.requester = Requester::default();
+                self.responder = Responder::default();
+                self.session = Session::default();
+            }
+            State::Error => self.enter_error(host),
+            State::SendQueueDrain if self.state != state => {
+                self.session.draining = true;
+                self.session.notify_drained = notify_drained;
+            }
+            State::SendQueueDrain => {}
+            _ => self.session.draining = false,
+        }
+        self.state = state;
+        self.check_drained(host);
+    }
+
+    /// Fails the queue pair for a reason that the host found, and raises [`Event::Fatal`].
+    pub fn fail(&mut self, failure: Failure, host: &mut impl Host) {
+        if !matches!(self.state, State::Reset | State::Error) {
+            self.report(failure, host);
+            host.raise(Event::Fatal);
+            self.enter_error(host);
+        }
+    }
+
+    /// Takes a packet whose ICRC, source address and destination the host has checked.
+    ///
+    /// It transmits nothing: the next run sends what is owed. After [`Stalled`], the host fetches
+    /// the page and presents the packet again, or drops it.
+    pub fn receive(
+        &mut self,
+        packet: &Packet<'_>,
+        congested: bool,
+        now: Instant,
+        host: &mut impl Host,
+    ) -> Result<(), Stalled> {
+        let header = &packet.header;
+        if let Err(reason) = self.admit(header) {
+            host.count(reason);
+            return Ok(());
+        }
+        if header.is_congestion_notification() {
+            host.count(Counter::CnpReceived);
+            self.slow_down(now);
+            return Ok(());
+        }
+        let connected = self.service != Service::Datagram;
+        if self.state == State::ReadyToReceive && connected && !self.session.established {
+            self.session.established = true;
+            host.raise(Event::Established);
+        }
+
+        let (requester, responder, mut cx) = self.split(now, RELEASE_BUDGET, host);
+        if header.code.is_response() {
+            requester.receive(packet, &mut cx)?;
+            if congested {
+                // Only the requester can slow a READ.
+                requester.congested();
+            }
+            self.check_requester(host);
+        } else {
+            responder.receive(packet, &mut cx)?;
+        }
+
+        if congested {
+            host.count(Counter::EcnMarked);
+            if connected && now >= self.session.next_cnp {
+                self.session.cnp_owed = true;
+                self.session.next_cnp = now.plus(CNP_INTERVAL);
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles timers, and sends what is owed and what was posted, up to `budget` packets.
+    pub fn run(&mut self, now: Instant, budget: u32, host: &mut impl Host) -> Progress {
+        if matches!(self.state, State::Reset | State::Init) {
+            return Progress::Idle;
+        }
+        if now.has_reached(self.session.paused_until) {
+            self.session.paused_until = None;
+        }
+
+        let mut budget = budget;
+        let mut stop = None;
+        if self.state != State::Error {
+            self.requester.expire(now, &self.attributes, host);
+            self.responder.expire(now, host);
+        }
+        if self.session.paused_until.is_none() {
+            stop = self.transmit(now, &mut budget, host).err();
+        }
+        if stop == Some(Stop::Full) {
+            self.session.paused_until = Some(now.plus(PAUSE));
+        }
+        self.check_requester(host);
+        self.check_responder(host);
+        self.check_drained(host);
+
+        if self.flush(now, budget, host).is_err() || stop == Some(Stop::Budget) {
+            Progress::More
+        } else {
+            Progress::Idle
+        }
+    }
+
+    /// When [`run`](Self::run) is next due, if nothing else happens.
+    pub fn deadline(&self) -> Option<Instant> {
+        let timers = match self.state {
+            State::Error => None,
+            _ => earliest(self.requester.deadline(), self.responder.deadline()),
+        };
+        earliest(timers, self.session.paused_until)
+    }
+
+    /// Notes that a local queue refused some of the last batch.
+    pub fn transmit_dropped(&mut self, now: Instant) {
+        if !matches!(self.state, State::Reset | State::Init | State::Error) {
+            self.requester.dropped(now);
+            self.session.paused_until = Some(now.plus(PAUSE));
+        }
+    }
+
+    fn split<'a, H>(
+        &'a mut self,
+        now: Instant,
+        budget: u32,
+        host: &'a mut H,
+    ) -> (&'a mut Requester, &'a mut Responder, Context<'a, H>) {
+        let cx = Context {
+            host,
+            attributes: &self.attributes,
+            sends: &mut self.sends,
+            replies: &mut self.replies,
+            resent: &mut self.session.resent,
+            service: self.service,
+            number: self.number,
+            now,
+            budget,
+        };
+        (&mut self.requester, &mut self.responder, cx)
+    }
+
+    /// Decides whether a packet is for this queue pair as it stands.
+    fn admit(&self, header: &Header) -> Result<(), Counter> {
+        let ready = match self.state {
+            State::Reset | State::Init | State::Error => false,
+            State::ReadyToReceive => !header.code.is_response(),
+            _ => true,
+        };
+        if header.pkey | FULL_MEMBER != DEFAULT_PKEY {
+            Err(Counter::BadPkey)
+        } else if !header.code.belongs_to(self.service) && !header.is_congestion_notification() {
+            Err(Counter::BadOpcode)
+        } else if !ready {
+            Err(Counter::BadQpState)
+        } else if header.code.belongs_to(Service::Datagram) && header.qkey != self.attributes.qkey {
+            Err(Counter::BadQkey)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn slow_down(&mut self, now: Instant) {
+        match self.service {
+            Service::Reliable => self.requester.congested(),
+            // Without acknowledgements there is no window to shrink.
+            _ => self.session.paused_until = Some(now.plus(PAUSE)),
+        }
+    }
+
+    fn transmit(
+        &mut self,
+        now: Instant,
+        budget: &mut u32,
+        host: &mut impl Host,
+    ) -> Result<(), Stop> {
+        let state = self.state;
+        if mem::take(&mut self.session.cnp_owed) && state != State::Error {
+            let cnp = Header::new(Opcode::CONGESTION, self.attributes.peer, Psn::new(0));
+            // One that finds no buffer is not worth keeping: the next mark brings another.
+            if host.transmit(&cnp, Payload::None).is_ok() {
+                host.count(Counter::CnpSent);
+            }
+        }
+
+        let requester_first = self.session.requester_first;
+        let (requester, responder, mut cx) = self.split(now, *budget, host);
+        let mut result = Ok(());
+        for requesting in [requester_first, !requester_first] {
+            let turn = match (requesting, state) {
+                (false, _) => responder.run(&mut cx),
+                (true, State::ReadyToSend) => requester.run(true, &mut cx),
+                (true, State::SendQueueDrain) => requester.run(false, &mut cx),
+                (true, _) => Ok(()),
+            };
+            result = result.and(turn);
+            // The host fetches one page at a time, but the other side may not need any.
+            if matches!(turn, Err(Stop::Budget | Stop::Full)) {
+                result = turn;
+                break;
+            }
+        }
+        *budget = cx.budget;
+        self.session.requester_first = result == Err(Stop::Budget) && !requester_first;
+        result
+    }
+
+    /// Completes the work that the state does not allow.
+    fn flush(&mut self, now: Instant, budget: u32, host: &mut impl Host) -> Result<(), Stop> {
+        let state = self.state;
+        let (requester, responder, mut cx) = self.split(now, budget, host);
+        if matches!(state, State::SendQueueError | State::Error) {
+            requester.flush(&mut cx)?;
+        }
+        if state == State::Error {
+            responder.flush(&mut cx)?;
+        }
+        Ok(())
+    }
+
+    fn check_requester(&mut self, host: &mut impl Host) {
+        if !matches!(self.state, State::ReadyToSend | State::SendQueueDrain) {
+            return;
+        }
+        let Some(failure) = self.requester.failure() else {
+            return;
+        };
+        self.report(failure, host);
+        if self.service == Service::Reliable {
+            self.enter_error(host);
+        } else {
+            self.state = State::SendQueueError;
+            self.session.draining = false;
+        }
+    }
+
+    fn check_responder(&mut self, host: &mut impl Host) {
+        if self.state == State::Error {
+            return;
+        }
+        if let Some(failure) = self.responder.failure(self.session.paused_until.is_some()) {
+            self.report(failure, host);
+            self.enter_error(host);
+        }
+    }
+
+    fn check_drained(&mut self, host: &mut impl Host) {
+        if self.session.draining && self.requester.is_drained() {
+            self.session.draining = false;
+            if self.session.notify_drained {
+                host.raise(Event::SendQueueDrained);
+            }
+        }
+    }
+
+    fn report(&mut self, failure: Failure, host: &mut impl Host) {
+        self.session.last_failure = Some(failure);
+        host.failed(failure);
+    }
+
+    fn enter_error(&mut self, host: &mut impl Host) {
+        if self.state == State::Error {
+            return;
+        }
+        self.state = State::Error;
+        self.session.draining = false;
+        self.responder.stop(host);
+        host.discard_held(Stream::Responses);
+        host.raise(Event::LastReceiveReached);
+    }
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requester: it turns send requests into packets, and responses into completions.
+//!
+//! Its sequence numbers keep this order:
+//!
+//! ```text
+//! queue.first() <= acked <= executed <= sent
+//!                  acked <= cursor   <= sent
+//! ```
+
+mod queue;
+mod recovery;
+mod request;
+mod response;
+mod round_trip;
+mod send;
+mod sequence;
+mod timers;
+mod window;
+
+pub use self::queue::SendSlot;
+
+use self::{
+    queue::Queue,
+    recovery::Recovery,
+    round_trip::RoundTrip,
+    sequence::{
+        Marks,
+        Sequence, //
+    },
+    timers::Timers,
+    window::Window, //
+};
+use super::{
+    context::{
+        Context,
+        Stop, //
+    },
+    Failure,
+    Host,
+    Instant,
+    Status, //
+};
+use crate::wire::{
+    Psn,
+    Service, //
+};
+
+/// The next packet to send, in order.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    /// Its request's place in the queue.
+    index: usize,
+    /// Where its request starts.
+    first: Sequence,
+    at: Sequence,
+}
+
+#[derive(Default)]
+pub(super) struct Requester {
+    queue: Queue,
+    cursor: Cursor,
+    /// All before this is done: acknowledged, or answered and placed.
+    acked: Sequence,
+    /// The peer has executed all before this, though responses may be missing.
+    executed: Sequence,
+    /// All before this has been sent at least once.
+    sent: Sequence,
+    /// The end of the latest packet that asked for an answer.
+    asked: Sequence,
+    /// The last PSN of each outstanding request packet that needs a reply.
+    reply_ends: Marks,
+    /// How many of those there are.
+    replies_due: u8,
+    /// The responses that the host holds for us.
+    held: Marks,
+    window: Window,
+    round_trip: RoundTrip,
+    recovery: Recovery,
+    timers: Timers,
+}
+
+impl Requester {
+    pub(super) fn psn(&self) -> Psn {
+        self.sent.psn()
+    }
+
+    pub(super) fn set_psn(&mut self, psn: Psn) {
+        if self.is_drained() {
+            // Later than every sequence number so far, so that none of those seems to lie ahead.
+            let first = self.sent.max(Sequence::new(psn));
+            self.restart_at(first.plus(psn.since(first.psn())));
+        }
+    }
+
+    pub(super) fn window(&self) -> u32 {
+        self.window.limit()
+    }
+
+    pub(super) fn round_trip(&self) -> u64 {
+        self.round_trip.smoothed()
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.timers.deadline()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        !self.queue.has_begun(0)
+    }
+
+    /// The failure that ends the send queue, once the requests before it have completed.
+    pub(super) fn failure(&self) -> Option<Failure> {
+        self.queue.failure()
+    }
+
+    /// Slows down for a congestion mark.
+    pub(super) fn congested(&mut self) {
+        self.window.shrink(self.acked, self.sent);
+    }
+
+    /// Sends what may be sent. New requests begin only if `open`.
+    pub(super) fn run(&mut self, open: bool, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        if cx.service != Service::Reliable {
+            return self.send_unreliable(open, cx);
+        }
+        let placed = self.advance(cx);
+        if self.timers.is_waiting() || self.failure().is_some() {
+            return placed;
+        }
+        if placed.is_ok() {
+            self.look_for_loss(cx);
+        }
+        self.resend(cx)?;
+        self.send(open, cx)?;
+        placed
+    }
+
+    /// Completes every request that is fetched or posted, with an error.
+    pub(super) fn flush(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        // The fetched ones go at once, so that the queue is empty on any return to RTS.
+        while let Some(entry) = self.queue.oldest(cx) {
+            self.queue.retire(&entry, self.queue.flush_status(), cx);
+        }
+        let result = self.flush_posted(cx);
+        self.restart_at(self.sent);
+        result
+    }
+
+    fn flush_posted(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        loop {
+            cx.spend()?;
+            match self.queue.fetch(0, self.sent, cx) {
+                Some(entry) => self.queue.retire(&entry, Status::Flushed, cx),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn restart_at(&mut self, first: Sequence) {
+        self.queue.set_first(first);
+        (self.acked, self.executed, self.sent) = (first, first, first);
+        self.rewind();
+    }
+
+    /// Moves the cursor to the oldest packet that is not done.
+    fn rewind(&mut self) {
+        self.cursor = Cursor {
+            index: 0,
+            first: self.queue.first(),
+            at: self.acked,
+        };
+        self.asked = self.acked;
+    }
+}

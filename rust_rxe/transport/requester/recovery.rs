@@ -1,0 +1,375 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loss recovery: what is sent again, and when.
+//!
+//! Only the oldest gap is repaired, one in a round trip. A NAK cannot name any other, and
+//! `rdma_rxe` ignores a repeated READ that starts before the previous repeat.
+
+use super::{
+    sequence::Sequence,
+    timers::Expiry,
+    Requester, //
+};
+use crate::transport::{
+    context::{
+        Context,
+        Sent,
+        Stop, //
+    },
+    time::MILLISECOND,
+    Attributes,
+    Counter,
+    Failure,
+    Host,
+    Instant, //
+};
+
+/// The wait before a probe, until the round trip has been measured.
+const FIRST_PATIENCE: u64 = 50 * MILLISECOND;
+
+/// The least wait on a path without loss, where silence is most likely a busy CPU.
+const CLEAN_PATIENCE: u64 = 20 * MILLISECOND;
+
+/// The least wait on a path that loses packets.
+const LOSSY_PATIENCE: u64 = MILLISECOND;
+
+/// For how many packets after a loss the path counts as one that loses them.
+const LOSSY_PACKETS: u32 = 4096;
+
+/// Two silences within this many packets count as a loss. Lone messages never draw a NAK.
+const SILENCE_PACKETS: u32 = 128;
+
+/// The repairs in a row, each four times as long as the last, that show a burst of losses.
+const BURST: u8 = 2;
+
+/// The longest run of go-back-N recoveries between two tries of a selective one, as a power of two.
+const MAX_MISSES: u8 = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    /// Send the missing requests again, in the hope that the peer holds what followed.
+    Requests,
+    /// Ask again for the missing responses.
+    Responses,
+    /// The cursor has gone back, to send everything again.
+    GoBack,
+}
+
+/// The repair of one gap.
+#[derive(Clone, Copy)]
+struct Repair {
+    method: Method,
+    start: Sequence,
+    /// The next packet to send again.
+    next: Sequence,
+    end: Sequence,
+    /// How far the requester had got when the repair began.
+    sent: Sequence,
+    began: Instant,
+    /// How many repairs before this one each ended where the next gap began.
+    streak: u8,
+}
+
+#[derive(Default)]
+pub(super) struct Recovery {
+    repair: Option<Repair>,
+    /// The repair that finished last.
+    previous: Option<Repair>,
+    /// The PSN of the latest sequence NAK.
+    nak: Option<Sequence>,
+    /// The latest response suggests that a gap at `acked` is a loss.
+    suspect: bool,
+    probe_oldest: bool,
+    probe_newest: bool,
+    lossy_until: Sequence,
+    silent_until: Sequence,
+    /// The selective repairs in a row that found the peer holding nothing.
+    misses: u8,
+    /// The losses to recover by going back, before the next selective try.
+    go_backs: u8,
+}
+
+impl Recovery {
+    pub(super) fn suspect(&mut self, suspect: bool) {
+        self.suspect = suspect;
+    }
+
+    pub(super) fn note_nak(&mut self, sequence: Sequence) {
+        self.nak = self.nak.max(Some(sequence));
+    }
+
+    pub(super) fn is_repairing(&self) -> bool {
+        self.repair.is_some()
+    }
+
+    /// Whether the answer to the packet that ends at `end` finishes a repair.
+    pub(super) fn awaits(&self, end: Sequence) -> bool {
+        self.repair.is_some_and(|repair| repair.end == end)
+    }
+
+    /// The end of a selective repair of requests, if there are later ones for the peer to hold.
+    pub(super) fn request_repair(&self) -> Option<Sequence> {
+        self.repair
+            .filter(|repair| repair.method == Method::Requests && repair.end < repair.sent)
+            .map(|repair| repair.end)
+    }
+}
+
+impl Requester {
+    /// How long to wait for an answer before the first probe.
+    pub(super) fn patience(&self) -> u64 {
+        let twice = self.round_trip.smoothed().saturating_mul(2);
+        if twice == 0 {
+            FIRST_PATIENCE
+        } else if self.is_lossy() {
+            twice.max(LOSSY_PATIENCE)
+        } else {
+            twice.max(self.round_trip.bound()).max(CLEAN_PATIENCE)
+        }
+    }
+
+    /// Slows down because a local queue overflowed, and expects a loss.
+    pub(in crate::transport) fn dropped(&mut self, now: Instant) {
+        if self.acked < self.sent {
+            self.window.halve(self.acked, self.sent);
+            self.note_loss();
+            let patience = self.patience();
+            self.timers.hasten_probe(now, patience);
+        }
+    }
+
+    #[inline]
+    pub(in crate::transport) fn expire(
+        &mut self,
+        now: Instant,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) {
+        match self.timers.expire(now, attributes) {
+            None => return,
+            Some(Expiry::Probe(earlier)) => {
+                host.count(Counter::Probes);
+                self.plan_probe(earlier);
+            }
+            Some(Expiry::Retry) => {
+                host.count(Counter::Retries);
+                self.window.restart();
+                self.start_over();
+            }
+            Some(Expiry::RetriesExceeded) => {
+                host.count(Counter::RetryExceeded);
+                let failure = Failure::RetryExceeded(self.acked.psn(), attributes.retry_count);
+                self.queue.fail_now(0, failure);
+            }
+        }
+        let patience = self.patience();
+        self.timers.arm_probe(now, patience);
+    }
+
+    /// Drops every plan, and goes back to the oldest packet that is not done.
+    pub(super) fn start_over(&mut self) {
+        let recovery = &mut self.recovery;
+        (recovery.repair, recovery.nak) = (None, None);
+        (
+            recovery.suspect,
+            recovery.probe_oldest,
+            recovery.probe_newest,
+        ) = (false, false, false);
+        self.round_trip.cancel();
+        self.rewind();
+    }
+
+    /// Goes back, because the answer to a selective repair covered only what was sent again.
+    pub(super) fn peer_held_nothing(&mut self) {
+        let recovery = &mut self.recovery;
+        recovery.misses = recovery.misses.saturating_add(1).min(MAX_MISSES);
+        // Once may be a lost tail.
+        if recovery.misses > 1 {
+            recovery.go_backs = 1 << recovery.misses;
+        }
+        self.window.go_back();
+        self.start_over();
+    }
+
+    /// Plans a repair, if the packet at `acked` seems lost and none is under way.
+    #[inline]
+    pub(super) fn look_for_loss(&mut self, cx: &mut Context<'_, impl Host>) {
+        if !self.recovery.suspect || self.recovery.is_repairing() {
+            return;
+        }
+        self.recovery.suspect = false;
+        // What the cursor has yet to reach is about to be sent anyway.
+        if !self.has_gap() || self.acked >= self.cursor.at {
+            return;
+        }
+        cx.host.count(Counter::Retries);
+        self.note_loss();
+        self.window.lose(self.acked, self.sent);
+
+        let start = self.acked;
+        let (streak, length) = match self.recovery.previous {
+            Some(previous) if previous.end == start && previous.method != Method::GoBack => (
+                previous.streak.saturating_add(1),
+                previous.end.since(previous.start).saturating_mul(4),
+            ),
+            _ => (0, 1),
+        };
+        if streak >= BURST {
+            self.window.halve(start, self.sent);
+        }
+        let mut end = start
+            .plus(length.min(self.window.limit()))
+            .min(self.cursor.at);
+        let method = if start < self.executed {
+            end = self.held.first_in(start, end.min(self.executed));
+            Method::Responses
+        } else if let Some(go_backs) = self.recovery.go_backs.checked_sub(1) {
+            self.recovery.go_backs = go_backs;
+            self.window.go_back();
+            self.rewind();
+            end = start.plus(1);
+            Method::GoBack
+        } else {
+            Method::Requests
+        };
+        self.recovery.repair = Some(Repair {
+            method,
+            start,
+            next: if method == Method::GoBack { end } else { start },
+            end,
+            sent: self.sent,
+            began: cx.now,
+            streak,
+        });
+        let patience = self.patience();
+        self.timers.arm_probe(cx.now, patience);
+    }
+
+    /// Ends the repair that `acked` has passed, and learns from how it went.
+    #[inline]
+    pub(super) fn finish_repair(&mut self, now: Instant) {
+        let acked = self.acked;
+        (self.recovery.probe_oldest, self.recovery.probe_newest) = (false, false);
+        let Some(repair) = self.recovery.repair.take_if(|repair| repair.end <= acked) else {
+            return;
+        };
+        // A repair that had to wait in a queue shows that a full queue lost the packet. One that
+        // was needless, after reordering, ends sooner than any round trip.
+        let took = now.since(repair.began);
+        self.round_trip.smooth(took.max(1));
+        if took > self.round_trip.unqueued() {
+            self.window.shrink(repair.start, self.sent);
+        }
+        if repair.method == Method::Requests && acked > repair.end {
+            self.recovery.misses = 0;
+        }
+        self.recovery.previous = Some(repair);
+    }
+
+    /// Sends the packets of a repair and of a probe.
+    #[inline]
+    pub(super) fn resend(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        if self.recovery.probe_oldest {
+            let end = self.held.first_in(self.acked, self.sent);
+            self.resend_one(self.acked, end, true, cx)?;
+            self.recovery.probe_oldest = false;
+            if let Some(repair) = &mut self.recovery.repair {
+                repair.began = cx.now;
+            }
+        }
+        if self.recovery.probe_newest {
+            if let Some(start) = self.newest(cx) {
+                self.resend_one(start, self.sent, true, cx)?;
+            }
+            self.recovery.probe_newest = false;
+        }
+        while let Some(mut repair) = self.recovery.repair {
+            let start = repair.next.max(self.acked);
+            if start >= repair.end {
+                break;
+            }
+            repair.next = self.resend_one(start, repair.end, start.plus(1) == repair.end, cx)?;
+            repair.end = repair.end.max(repair.next);
+            self.recovery.repair = Some(repair);
+        }
+        Ok(())
+    }
+
+    /// Sends the packet at `start` again, and returns its end. A READ stops at `limit` if it can.
+    fn resend_one(
+        &mut self,
+        start: Sequence,
+        limit: Sequence,
+        ask: bool,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<Sequence, Stop> {
+        let entry = self.queue.find(start, cx);
+        let Some(entry) = entry.filter(|entry| !self.queue.is_stopped_at(entry.index)) else {
+            return Ok(limit);
+        };
+        let end = if !entry.request.needs_reply() {
+            start.plus(1)
+        } else if start < self.executed {
+            self.reply_end(start).min(limit).max(start.plus(1))
+        } else {
+            // The peer may not have seen this READ, and must not take it for a shorter one.
+            self.reply_end(start)
+        };
+        Ok(match self.transmit(&entry, start, end, ask, cx)? {
+            Sent::Yes => end,
+            Sent::Denied => limit,
+        })
+    }
+
+    /// Where the packet before the cursor starts, if the peer may lack it and it is not the oldest.
+    fn newest(&self, cx: &Context<'_, impl Host>) -> Option<Sequence> {
+        let mut start = self.cursor.at.previous();
+        let entry = self.queue.find(start, cx)?;
+        if entry.request.needs_reply() {
+            let floor = entry.first.max(self.acked);
+            while start > floor && !self.reply_ends.contains(start.previous()) {
+                start = start.previous();
+            }
+        }
+        (start > self.acked && start >= self.executed).then_some(start)
+    }
+
+    /// Plans a probe, after `earlier` ones that went unanswered.
+    ///
+    /// The oldest packet makes up for a lost repair or a lost ACK. The newest draws a NAK if
+    /// anything before it is missing.
+    fn plan_probe(&mut self, earlier: u8) {
+        if earlier == 0 && !self.is_lossy() {
+            if self.acked < self.recovery.silent_until {
+                self.note_loss();
+            }
+            self.recovery.silent_until = self.sent.plus(SILENCE_PACKETS);
+        }
+        if self.is_lossy() {
+            // On a clean path the answer is only late, and that is worth measuring.
+            self.round_trip.cancel();
+        }
+        self.recovery.probe_oldest = true;
+        self.recovery.probe_newest = match self.recovery.repair {
+            Some(repair) => repair.method != Method::Responses && earlier > 0,
+            None => self.replies_due == 0 || self.is_lossy() || earlier > 0,
+        } || self
+            .recovery
+            .repair
+            .is_some_and(|repair| repair.method == Method::GoBack);
+    }
+
+    fn has_gap(&self) -> bool {
+        let reported = self.acked < self.executed || self.recovery.nak == Some(self.acked);
+        reported && !self.held.contains(self.acked)
+    }
+
+    fn is_lossy(&self) -> bool {
+        self.acked < self.recovery.lossy_until
+    }
+
+    fn note_loss(&mut self) {
+        self.recovery.lossy_until = self.sent.plus(LOSSY_PACKETS);
+        self.round_trip.cancel();
+    }
+}

@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The handling of ACKs, NAKs and responses, and the completions that follow from them.
+
+use super::{
+    queue::Entry,
+    sequence::Sequence,
+    timers::Timers,
+    Requester, //
+};
+use crate::{
+    transport::{
+        context::{
+            length_of,
+            Context,
+            Stop, //
+        },
+        Counter,
+        Failure,
+        Host,
+        MemoryError,
+        Stalled,
+        Status,
+        Stream,
+        Target, //
+    },
+    wire::{
+        Header,
+        Kind,
+        Packet,
+        Syndrome, //
+    }, //
+};
+
+impl Requester {
+    #[inline]
+    pub(in crate::transport) fn receive(
+        &mut self,
+        packet: &Packet<'_>,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stalled> {
+        let header = &packet.header;
+        let sequence = self.acked.plus(header.psn.since(self.acked.psn()));
+        if sequence >= self.sent || self.held.contains(sequence) {
+            cx.host.count(Counter::UnexpectedResponse);
+        } else if header.code.kind() == Kind::Acknowledge {
+            self.receive_acknowledgement(header, sequence, cx);
+        } else {
+            self.receive_reply(packet, sequence, cx)?;
+        }
+        cx.host.count(Counter::Responses);
+        Ok(())
+    }
+
+    fn receive_acknowledgement(
+        &mut self,
+        header: &Header,
+        sequence: Sequence,
+        cx: &mut Context<'_, impl Host>,
+    ) {
+        // Whatever it says of its own PSN, it acknowledges all before.
+        let executed = match header.syndrome {
+            Syndrome::Ack(_) => sequence.plus(1),
+            Syndrome::Reserved(_) => return cx.host.count(Counter::Malformed),
+            _ => sequence,
+        };
+        let repair = self.recovery.request_repair();
+        self.learn_executed(executed, cx);
+        self.recovery.suspect(true);
+
+        match header.syndrome {
+            Syndrome::Sequence => {
+                cx.host.count(Counter::SequenceErrors);
+                self.recovery.note_nak(sequence);
+            }
+            Syndrome::NotReady(timer) => {
+                cx.host.count(Counter::RnrReceived);
+                // With a reply still missing before it, a later probe draws the NAK again.
+                if sequence == self.acked && !self.timers.is_waiting() {
+                    self.wait_for_receive(timer, cx);
+                }
+            }
+            Syndrome::Refused(refusal) => {
+                if let Some(entry) = self.queue.find(sequence, cx) {
+                    let kind = entry.request.kind().unwrap_or(Kind::Send);
+                    let failure = Failure::Refused(refusal, kind, entry.request.rkey());
+                    self.queue.fail_now(entry.index, failure);
+                }
+            }
+            Syndrome::Ack(_) if repair == Some(self.executed) => self.peer_held_nothing(),
+            Syndrome::Ack(_) | Syndrome::Reserved(_) => {}
+        }
+    }
+
+    fn wait_for_receive(&mut self, timer: u8, cx: &mut Context<'_, impl Host>) {
+        if self.timers.wait(cx.now, timer, cx.attributes) {
+            self.start_over();
+        } else {
+            cx.host.count(Counter::RnrRetryExceeded);
+            let failure = Failure::RnrRetryExceeded(self.acked.psn(), cx.attributes.rnr_retry);
+            self.queue.fail_now(0, failure);
+        }
+    }
+
+    #[inline]
+    fn receive_reply(
+        &mut self,
+        packet: &Packet<'_>,
+        sequence: Sequence,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stalled> {
+        if sequence > self.acked {
+            self.learn_executed(sequence, cx);
+        }
+        let Some(entry) = self.queue.find(sequence, cx) else {
+            return Ok(());
+        };
+        let header = &packet.header;
+        if !answers(packet, &entry, sequence, cx) {
+            let failure = Failure::BadResponse(header.opcode(), header.psn);
+            self.queue.fail_now(entry.index, failure);
+        } else if sequence == self.acked {
+            let before = self.acked;
+            self.place(packet, &entry, cx)?;
+            // Until a part ends, the rest of a gap may only be late.
+            self.recovery.suspect(header.code.position().ends());
+            // The next run goes on from wherever this stops.
+            let _ = self.advance_from(before, cx);
+        } else {
+            if cx.host.hold(Stream::Responses, header.psn, packet.bytes) {
+                cx.host.count(Counter::HeldPackets);
+                self.held.insert(sequence);
+            }
+            self.executed = self.executed.max(sequence.plus(1));
+            self.recovery.suspect(true);
+        }
+        Ok(())
+    }
+
+    /// Places the response at `acked`, and moves past it unless that fails.
+    #[inline]
+    fn place(
+        &mut self,
+        packet: &Packet<'_>,
+        entry: &Entry,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stalled> {
+        let word = packet.header.operand.to_ne_bytes();
+        let data = match packet.header.code.kind() {
+            Kind::AtomicAcknowledge => &word,
+            _ => packet.payload,
+        };
+        let target = Target::Request {
+            slot: entry.slot,
+            offset: cx.mtu().span(self.acked.since(entry.first)),
+        };
+        let placed = match data {
+            [] => Ok(()),
+            _ => cx.host.place(target, data),
+        };
+        match placed {
+            Ok(()) => {
+                if self.reply_ends.remove(self.acked) {
+                    self.replies_due = self.replies_due.saturating_sub(1);
+                }
+                self.acked = self.acked.plus(1);
+                self.executed = self.executed.max(self.acked);
+            }
+            Err(MemoryError::Denied) => self.queue.fail_now(entry.index, entry.request.denied()),
+            Err(MemoryError::Pending) => return Err(Stalled),
+        }
+        Ok(())
+    }
+
+    fn learn_executed(&mut self, executed: Sequence, cx: &mut Context<'_, impl Host>) {
+        self.executed = self.executed.max(executed);
+        // The next run goes on from wherever this stops.
+        let _ = self.advance(cx);
+    }
+
+    /// Moves `acked` over all that is acknowledged or held, and completes what it passes.
+    #[inline]
+    pub(super) fn advance(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        if self.acked == self.executed {
+            return Ok(());
+        }
+        self.advance_from(self.acked, cx)
+    }
+
+    #[inline]
+    fn advance_from(
+        &mut self,
+        before: Sequence,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stop> {
+        let mut result = Ok(());
+        while let Some(entry) = self.retire_done(cx) {
+            if self.acked >= self.executed {
+                break;
+            } else if !entry.request.needs_reply() {
+                self.acked = self.executed.min(entry.end);
+            } else if !self.held.contains(self.acked) {
+                break;
+            } else if let Err(stop) = self.place_held(&entry, cx) {
+                result = Err(stop);
+                break;
+            }
+        }
+        if self.acked > before {
+            self.note_progress(before, cx);
+        }
+        result
+    }
+
+    fn place_held(&mut self, entry: &Entry, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        cx.spend()?;
+        let psn = self.acked.psn();
+        self.held.remove(self.acked);
+        self.recovery.suspect(true);
+        let copy = cx.host.release(Stream::Responses, psn);
+        let Some(Ok(packet)) = copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) else {
+            return Ok(());
+        };
+        self.place(&packet, entry, cx).map_err(|Stalled| {
+            if cx.host.hold(Stream::Responses, psn, packet.bytes) {
+                self.held.insert(self.acked);
+            }
+            Stop::Pending
+        })
+    }
+
+    /// Completes the requests that `acked` has passed. Returns the oldest that is in progress.
+    #[inline]
+    pub(super) fn retire_done(&mut self, cx: &mut Context<'_, impl Host>) -> Option<Entry> {
+        while self.queue.has_begun(0) && !self.queue.is_stopped_at(0) {
+            let entry = self.queue.oldest(cx)?;
+            if entry.end > self.acked {
+                return Some(entry);
+            }
+            self.queue.retire(&entry, Status::Success, cx);
+            match self.cursor.index.checked_sub(1) {
+                Some(index) => self.cursor.index = index,
+                None => self.rewind(),
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn note_progress(&mut self, before: Sequence, cx: &Context<'_, impl Host>) {
+        if self.cursor.at < self.acked {
+            self.rewind();
+        }
+        self.window
+            .acknowledge(self.acked.since(before), self.acked);
+        self.finish_repair(cx.now);
+        if let Some(queueing) = self.round_trip.measure(self.acked, cx.now) {
+            if self.window.end_round(queueing) {
+                self.round_trip.rebase();
+            }
+        }
+        self.timers = Timers::default();
+        if self.acked < self.sent {
+            let patience = self.patience();
+            self.timers.start(cx.now, patience, cx.attributes);
+        }
+    }
+}
+
+/// Whether `packet` has the kind and length that the response at `sequence` must have.
+///
+/// Its position is not checked: each part of a READ, and each repeat, has its own first and last.
+#[inline]
+fn answers(
+    packet: &Packet<'_>,
+    entry: &Entry,
+    sequence: Sequence,
+    cx: &Context<'_, impl Host>,
+) -> bool {
+    let (kind, length) = match entry.request.kind() {
+        Some(Kind::Read) => {
+            let offset = cx.mtu().span(sequence.since(entry.first));
+            let rest = entry.request.length.saturating_sub(offset);
+            (Kind::ReadResponse, rest.min(cx.mtu().bytes()))
+        }
+        Some(Kind::Flush | Kind::AtomicWrite) => (Kind::ReadResponse, 0),
+        Some(Kind::CompareSwap | Kind::FetchAdd) => (Kind::AtomicAcknowledge, 0),
+        _ => return false,
+    };
+    packet.header.code.kind() == kind
+        && length_of(packet.payload) == length
+        && matches!(packet.header.syndrome, Syndrome::Ack(_))
+}

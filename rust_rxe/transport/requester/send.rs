@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sending of requests in order, as the window and the ordering rules allow.
+
+use super::{
+    queue::Entry,
+    sequence::Sequence,
+    Cursor,
+    Requester, //
+};
+use crate::transport::{
+    context::{
+        Context,
+        Sent,
+        Stop, //
+    },
+    Denied,
+    Failure,
+    Host,
+    Operation,
+    Status, //
+};
+
+impl Requester {
+    pub(super) fn send(&mut self, open: bool, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        while let Some(entry) = self.next_request(open, cx)? {
+            while self.cursor.at < entry.end {
+                let start = self.cursor.at;
+                let planned = if entry.request.needs_reply() {
+                    self.plan_reply(&entry, cx).map(|end| (end, true))
+                } else {
+                    self.plan_plain(&entry, open, cx)
+                };
+                let Some((end, ask)) = planned else {
+                    return Ok(());
+                };
+                if self.transmit(&entry, start, end, ask, cx)? == Sent::Denied {
+                    return Ok(());
+                }
+                self.note_sent(&entry, end, ask, cx);
+            }
+            self.cursor = Cursor {
+                index: entry.index.saturating_add(1),
+                first: entry.end,
+                at: entry.end,
+            };
+            if entry.first == entry.end {
+                // No acknowledgement will come to complete a local request.
+                self.retire_done(cx);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends UC and UD requests, which complete as soon as the host has their packets.
+    pub(super) fn send_unreliable(
+        &mut self,
+        open: bool,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stop> {
+        while let Some(entry) = self.next_request(open, cx)? {
+            if let Operation::Datagram { .. } = entry.request.operation {
+                let limit = cx.host.port_mtu();
+                if entry.request.length > limit.bytes() {
+                    // It must send nothing, and must not fail for that.
+                    cx.spend()?;
+                    cx.host.datagram_too_long(entry.request.length, limit);
+                    self.sent = entry.end;
+                }
+            }
+            while self.sent < entry.end {
+                let end = self.sent.plus(1);
+                if self.transmit(&entry, self.sent, end, false, cx)? == Sent::Denied {
+                    return Ok(());
+                }
+                self.queue.begin(&entry);
+                self.sent = end;
+            }
+            self.queue.retire(&entry, Status::Success, cx);
+            self.restart_at(entry.end);
+        }
+        Ok(())
+    }
+
+    /// Sends the packet of `entry` that covers the PSNs from `start` to `end`.
+    #[inline]
+    pub(super) fn transmit(
+        &mut self,
+        entry: &Entry,
+        start: Sequence,
+        end: Sequence,
+        ask: bool,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<Sent, Stop> {
+        let sent = match entry.packet(start, end, cx) {
+            Some((mut header, payload)) => {
+                header.ack_request = ask;
+                cx.transmit(&header, payload)?
+            }
+            None => Sent::Denied,
+        };
+        if sent == Sent::Denied {
+            self.queue.fail_in_turn(entry.index, entry.request.denied());
+        } else if start < self.sent {
+            cx.count_resent();
+        }
+        Ok(sent)
+    }
+
+    /// The request at the cursor, if its turn has come. A local one has then been executed.
+    #[inline]
+    fn next_request(
+        &mut self,
+        open: bool,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<Option<Entry>, Stop> {
+        let Cursor { index, first, .. } = self.cursor;
+        let begun = self.queue.has_begun(index);
+        if self.queue.is_stopped_at(index) || !(begun || open) {
+            return Ok(None);
+        }
+        let Some(entry) = self.queue.fetch(index, first, cx) else {
+            return Ok(None);
+        };
+        if begun {
+            return Ok(Some(entry));
+        }
+
+        if let Err(failure) = entry.request.validate(cx) {
+            self.queue.fail_in_turn(index, failure);
+            return Ok(None);
+        }
+        if entry.request.fenced && self.replies_due > 0 {
+            return Ok(None);
+        }
+        if let Operation::Local { invalidates } = entry.request.operation {
+            if invalidates && index > 0 {
+                return Ok(None);
+            }
+            cx.spend()?;
+            if let Err(Denied) = cx.host.execute_local(entry.slot) {
+                let failure = if invalidates {
+                    Failure::Invalidate
+                } else {
+                    Failure::Bind
+                };
+                self.queue.fail_in_turn(index, failure);
+                return Ok(None);
+            }
+            self.queue.begin(&entry);
+        }
+        Ok(Some(entry))
+    }
+
+    /// The PSNs that the window has room for.
+    fn room(&self) -> u32 {
+        let limit = if self.timers.peer_lacks_receive() {
+            1
+        } else {
+            self.window.limit()
+        };
+        limit.saturating_sub(self.cursor.at.since(self.acked))
+    }
+
+    /// Decides on the next packet of a SEND or WRITE: where it ends, and if it asks for an ACK.
+    #[inline]
+    fn plan_plain(
+        &mut self,
+        entry: &Entry,
+        open: bool,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Option<(Sequence, bool)> {
+        let room = self.room();
+        let answer_due = self.asked > self.acked;
+        // A window that has shrunk may be full of packets that asked for nothing.
+        if room == 0 && answer_due {
+            self.window.note_limited();
+            return None;
+        }
+
+        let end = self.cursor.at.plus(1);
+        let unasked = end.since(self.asked.max(self.acked));
+        let step = self.window.step();
+        let ask = if unasked >= step || (room <= 1 && !answer_due) {
+            true
+        } else if end == entry.end {
+            entry.request.signalled || unasked >= step >> 1 || !self.is_followed(entry, open, cx)
+        } else {
+            self.recovery.awaits(end)
+        };
+        Some((end, ask))
+    }
+
+    /// Whether a SEND or WRITE follows `entry` at once, and can ask for the ACK of both.
+    fn is_followed(&mut self, entry: &Entry, open: bool, cx: &mut Context<'_, impl Host>) -> bool {
+        let next = entry.index.saturating_add(1);
+        open && self.queue.fetch(next, entry.end, cx).is_some_and(|next| {
+            let plain = matches!(
+                next.request.operation,
+                Operation::Send(_) | Operation::Write(..)
+            );
+            plain && !next.request.fenced
+        })
+    }
+
+    /// Decides where the next request for a reply ends. A long READ is asked for in parts.
+    fn plan_reply(&mut self, entry: &Entry, cx: &Context<'_, impl Host>) -> Option<Sequence> {
+        let start = self.cursor.at;
+        let room = self.room();
+        let (least, most) = if start < self.sent {
+            // The peer may have seen the part before, so it must keep its bounds.
+            let part = self.reply_end(start).since(start);
+            (part, part)
+        } else if self.replies_due < cx.attributes.max_rd_atomic {
+            let rest = entry.end.since(start);
+            (rest.min(self.window.step()), rest.min(room))
+        } else {
+            return None;
+        };
+        if room < least && self.asked > self.acked {
+            self.window.note_limited();
+            return None;
+        }
+        if most < entry.end.since(start) {
+            self.window.note_limited();
+        }
+        Some(start.plus(most.max(1)))
+    }
+
+    /// The end of the outstanding request for a reply that `sequence` is part of.
+    pub(super) fn reply_end(&self, sequence: Sequence) -> Sequence {
+        let last = self.sent.previous();
+        self.reply_ends.first_in(sequence, last).plus(1)
+    }
+
+    #[inline]
+    fn note_sent(&mut self, entry: &Entry, end: Sequence, ask: bool, cx: &Context<'_, impl Host>) {
+        let start = self.cursor.at;
+        if self.asked <= self.acked {
+            // Nothing was due until now, so the wait for an answer starts here.
+            let patience = self.patience();
+            self.timers.start(cx.now, patience, cx.attributes);
+        }
+        if start >= self.sent {
+            self.queue.begin(entry);
+            self.sent = end;
+            if entry.request.needs_reply() {
+                self.reply_ends.insert(end.previous());
+                self.replies_due = self.replies_due.saturating_add(1);
+            }
+            if ask && !self.recovery.is_repairing() {
+                self.round_trip.time(start, cx.now);
+            }
+        }
+        if ask {
+            self.asked = end;
+        }
+        self.cursor.at = end;
+    }
+}

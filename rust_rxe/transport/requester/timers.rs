@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requester's three timers, and the retries that they use up.
+//!
+//! - The probe timer follows the round trip, doubles while the peer is silent, and costs no retry.
+//! - The timeout is the queue pair's own. Each expiry costs one of `retry_count`.
+//! - The RNR timer is the wait that the peer asked for. It stops the other two.
+
+use crate::{
+    transport::{
+        time::{
+            earliest,
+            MICROSECOND,
+            SECOND, //
+        },
+        Attributes,
+        Instant, //
+    },
+    wire::rnr_delay_us, //
+};
+
+/// The unit of [`Attributes::timeout`], in nanoseconds.
+const TIMEOUT_UNIT: u64 = 4096;
+
+/// The least and greatest timeouts. A peer in software cannot promise an answer within 4 ms.
+const MIN_TIMEOUT: u8 = 10;
+const MAX_TIMEOUT: u8 = 31;
+
+/// The value of [`Attributes::rnr_retry`] that sets no limit.
+const RNR_FOR_EVER: u8 = 7;
+
+/// Where the doubling of the probe timer stops.
+const MAX_PROBE_INTERVAL: u64 = SECOND;
+
+/// The timer that has expired.
+pub(super) enum Expiry {
+    /// It is time for a probe, after this many without an answer.
+    Probe(u8),
+    Retry,
+    RetriesExceeded,
+}
+
+#[derive(Default)]
+pub(super) struct Timers {
+    probe: Option<Instant>,
+    timeout: Option<Instant>,
+    rnr: Option<Instant>,
+    probes: u8,
+    retries: u8,
+    rnr_retries: u8,
+}
+
+impl Timers {
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        earliest(earliest(self.probe, self.timeout), self.rnr)
+    }
+
+    /// Whether the RNR timer is running.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.rnr.is_some()
+    }
+
+    /// Whether the peer's last word was an RNR NAK.
+    pub(super) fn peer_lacks_receive(&self) -> bool {
+        self.rnr_retries > 0
+    }
+
+    /// Starts to wait for an answer, without putting off a timeout that is running.
+    pub(super) fn start(&mut self, now: Instant, patience: u64, attributes: &Attributes) {
+        self.arm_probe(now, patience);
+        if self.timeout.is_none() {
+            self.arm_timeout(now, attributes);
+        }
+    }
+
+    pub(super) fn arm_probe(&mut self, now: Instant, patience: u64) {
+        let doubled = patience.saturating_mul(1 << self.probes.min(32));
+        self.probe = Some(now.plus(doubled.min(MAX_PROBE_INTERVAL).max(patience)));
+    }
+
+    /// Brings the probe forward to `patience` from now, if it is due later.
+    pub(super) fn hasten_probe(&mut self, now: Instant, patience: u64) {
+        if self.probes == 0 {
+            self.probe = self.probe.map(|probe| probe.min(now.plus(patience)));
+        }
+    }
+
+    /// Starts to wait as long as an RNR NAK asks. Returns `false` if no retry is left.
+    pub(super) fn wait(&mut self, now: Instant, timer: u8, attributes: &Attributes) -> bool {
+        if attributes.rnr_retry != RNR_FOR_EVER && self.rnr_retries >= attributes.rnr_retry {
+            return false;
+        }
+        let delay = MICROSECOND.saturating_mul(rnr_delay_us(timer).into());
+        *self = Self {
+            rnr: Some(now.plus(delay)),
+            rnr_retries: self.rnr_retries.saturating_add(1),
+            ..Self::default()
+        };
+        true
+    }
+
+    #[inline]
+    pub(super) fn expire(&mut self, now: Instant, attributes: &Attributes) -> Option<Expiry> {
+        if now.has_reached(self.rnr) {
+            self.rnr = None;
+        }
+        if now.has_reached(self.timeout) {
+            if self.retries >= attributes.retry_count {
+                return Some(Expiry::RetriesExceeded);
+            }
+            self.retries = self.retries.saturating_add(1);
+            self.arm_timeout(now, attributes);
+            Some(Expiry::Retry)
+        } else if now.has_reached(self.probe) {
+            let earlier = self.probes;
+            self.probes = earlier.saturating_add(1);
+            Some(Expiry::Probe(earlier))
+        } else {
+            None
+        }
+    }
+
+    fn arm_timeout(&mut self, now: Instant, attributes: &Attributes) {
+        self.timeout = match attributes.timeout {
+            0 => None,
+            timeout => Some(now.plus(TIMEOUT_UNIT << timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT))),
+        };
+    }
+}
