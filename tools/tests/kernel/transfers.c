@@ -17,6 +17,13 @@ static int check_datagram(struct run *run, const struct ib_wc *wc)
 	bool ipv4 = ipv6_addr_v4mapped((struct in6_addr *)&run->a.gid);
 	union rdma_network_hdr *header = (void *)run->b.buffer;
 	union ib_gid source, destination;
+	struct rdma_ah_attr address;
+
+	TRY(rdma_query_ah(run->a.ah, &address));
+	TRY(memcmp(&address.grh.dgid, &run->b.gid, sizeof(run->b.gid)));
+	CHECK_EQUAL(address.grh.sgid_index, run->a.gid_index);
+	CHECK_EQUAL(address.grh.hop_limit, 64);
+	CHECK_EQUAL(address.port_num, 1);
 
 	CHECK_EQUAL(wc->src_qp, run->a.qp->qp_num);
 	CHECK_EQUAL(wc->port_num, 1);

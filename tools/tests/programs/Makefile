@@ -4,7 +4,7 @@
 O ?= ../../../results/programs
 CFLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
 
-verbs := $(addprefix $(O)/,cpu_atomics cq_resize odp_prefetch odp_transfer)
+verbs := $(addprefix $(O)/,cpu_atomics cq_resize multicast odp_prefetch odp_transfer)
 
 all: $(verbs) $(O)/mad_transfer $(O)/mpi_exchange
 

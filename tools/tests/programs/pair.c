@@ -6,28 +6,36 @@
 
 #define PATIENCE_SECONDS 30
 
-static void open_end(struct end *end, const char *name, const char *gid_index)
+void open_end(struct end *end, char **words)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
-	struct ibv_qp_init_attr attr = {
-		.cap = { .max_send_wr = QUEUE_DEPTH, .max_recv_wr = QUEUE_DEPTH,
-			 .max_send_sge = 1, .max_recv_sge = 1 },
-		.qp_type = IBV_QPT_RC,
-		.sq_sig_all = 1,
-	};
 
 	CHECK(devices);
-	while (*device && strcmp(ibv_get_device_name(*device), name))
+	while (*device && strcmp(ibv_get_device_name(*device), words[0]))
 		device++;
 	CHECK(*device);
 	CHECK(end->context = ibv_open_device(*device));
 	ibv_free_device_list(devices);
-	end->gid_index = atoi(gid_index);
+	end->gid_index = atoi(words[1]);
 	TRY(ibv_query_gid(end->context, 1, end->gid_index, &end->gid));
 	CHECK(end->pd = ibv_alloc_pd(end->context));
 	CHECK(end->cq = ibv_create_cq(end->context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
-	attr.send_cq = attr.recv_cq = end->cq;
-	CHECK(end->qp = ibv_create_qp(end->pd, &attr));
+}
+
+struct ibv_qp *create_qp(struct end *end, enum ibv_qp_type type)
+{
+	struct ibv_qp_init_attr attr = {
+		.send_cq = end->cq,
+		.recv_cq = end->cq,
+		.cap = { .max_send_wr = QUEUE_DEPTH, .max_recv_wr = QUEUE_DEPTH,
+			 .max_send_sge = 1, .max_recv_sge = 1 },
+		.qp_type = type,
+		.sq_sig_all = 1,
+	};
+	struct ibv_qp *qp = ibv_create_qp(end->pd, &attr);
+
+	CHECK(qp);
+	return qp;
 }
 
 static void connect_end(struct end *end, const struct end *peer)
@@ -65,8 +73,10 @@ static void connect_end(struct end *end, const struct end *peer)
 
 void connect_pair(struct end *a, struct end *b, char **words)
 {
-	open_end(a, words[0], words[1]);
-	open_end(b, words[2], words[3]);
+	open_end(a, words);
+	open_end(b, words + 2);
+	a->qp = create_qp(a, IBV_QPT_RC);
+	b->qp = create_qp(b, IBV_QPT_RC);
 	connect_end(a, b);
 	connect_end(b, a);
 }

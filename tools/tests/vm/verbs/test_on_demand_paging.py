@@ -1,0 +1,145 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Regions whose pages are not pinned."""
+
+import contextlib
+import ctypes
+import mmap
+
+import pytest
+from pyverbs import enums as e
+from pyverbs.mr import MR
+from pyverbs.wr import SGE
+
+from harness.verbs import ALL_ACCESS, pattern
+from verbs.support import End, Remote, each_type, ends, huge_pages, join, joined, run_program
+
+pytestmark = pytest.mark.debug
+both_kinds = pytest.mark.parametrize("kind", ["explicit", "implicit"])
+
+PAGE, SIZE = mmap.PAGESIZE, 1 << 16
+ON_DEMAND = ALL_ACCESS | e.IBV_ACCESS_ON_DEMAND
+
+
+def unpin(end, kind, start=0, access=ON_DEMAND):
+    """Gives an end memory that nothing has touched, in an on-demand region."""
+    end.pinned = end.memory, end.mr
+    end.memory = mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE)
+    end.address = ctypes.addressof(ctypes.c_char.from_buffer(end.memory))
+    if kind == "implicit":
+        end.mr = MR(end.pd, access=access, implicit=True)
+    else:
+        end.mr = MR(end.pd, SIZE - start, access, address=end.address + start)
+    end.rkey = end.mr.rkey
+    return end
+
+
+def test_capabilities(pair):
+    caps = End(pair.a).context.query_device_ex().odp_caps
+    messages = e.IBV_ODP_SUPPORT_SEND | e.IBV_ODP_SUPPORT_RECV | e.IBV_ODP_SUPPORT_SRQ_RECV
+    one_sided = e.IBV_ODP_SUPPORT_WRITE | e.IBV_ODP_SUPPORT_READ | e.IBV_ODP_SUPPORT_ATOMIC
+    assert caps.general_caps == e.IBV_ODP_SUPPORT | e.IBV_ODP_SUPPORT_IMPLICIT
+    assert caps.rc_odp_caps & (messages | one_sided) == messages | one_sided
+    assert caps.ud_odp_caps & (messages | one_sided) == messages
+    assert caps.xrc_odp_caps == 0
+
+
+@both_kinds
+@pytest.mark.parametrize("operation", ["write", "read", "send"])
+def test_bytes_land_at_their_address(pair, kind, operation):
+    a, b = (unpin(end, kind, start=100) for end in joined(pair))
+    source, sink = (b, a) if operation == "read" else (a, b)
+    for offset, length in [(100, 1), (1234, 500), (PAGE - 1, 2), (PAGE + 2049, 5 * PAGE)]:
+        sink.memory.madvise(mmap.MADV_DONTNEED)
+        data = pattern(length, offset)
+        source.memory[offset : offset + length] = data
+        if operation == "send":
+            b.post_recv(length, offset)
+            a.send(length, offset)
+            b.complete()
+        else:
+            a.post_rdma(getattr(e, f"IBV_WR_RDMA_{operation.upper()}"), b, length, offset, offset)
+        a.complete()
+        assert sink.memory[:] == bytes(offset) + data + bytes(SIZE - offset - length)
+
+
+@both_kinds
+@each_type("rc", "ud")
+@pytest.mark.parametrize("shared", [False, True], ids=["rq", "srq"])
+def test_a_message_between_absent_pages(pair, kind, qp_type, shared):
+    a, b = ends(pair, qp_type)
+    join(unpin(a, kind), unpin(b.use_srq() if shared else b, kind))
+    a.memory[PAGE - 500 : PAGE] = pattern(500)
+    b.post_recv(2000, 2 * PAGE - 20)
+    a.send(1000, PAGE - 500)
+    a.complete()
+    assert b.complete()[0].byte_len == b.header + 1000
+    start = 2 * PAGE - 20 + b.header
+    assert b.memory[start : start + 1000] == pattern(500) + bytes(500)
+
+
+@both_kinds
+def test_an_atomic_between_absent_pages_runs_once(pair, kind):
+    a, b = (unpin(end, kind) for end in joined(pair))
+    word = Remote(b.address + PAGE + 24, b.rkey)
+    for index in range(3):
+        a.post_atomic(e.IBV_WR_ATOMIC_FETCH_AND_ADD, word, 5, offset=index * PAGE + 8)
+    a.complete(3)
+    assert [a.word(index * PAGE + 8) for index in range(3)] == [0, 5, 10]
+    assert b.word(PAGE + 24) == 15
+
+
+@both_kinds
+def test_a_page_that_was_only_read_is_copied_before_a_write(pair, kind):
+    a, b = joined(pair)
+    unpin(b, kind)
+    a.post_rdma(e.IBV_WR_RDMA_READ, b, 2 * PAGE)
+    a.complete()
+    a.memory[:100] = pattern(100)
+    a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 100)
+    a.complete()
+    assert b.memory[: 2 * PAGE] == pattern(100) + bytes(2 * PAGE - 100)
+
+
+@both_kinds
+def test_a_page_that_the_process_may_not_write_is_not_written(pair, kind):
+    a, b = joined(pair)
+    unpin(b, kind)
+    a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 100)
+    a.complete()
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(b.address), PAGE, mmap.PROT_READ) == 0
+    a.memory[:100] = pattern(100)
+    a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 100)
+    assert a.statuses()[0] in (e.IBV_WC_REM_ACCESS_ERR, e.IBV_WC_REM_OP_ERR)
+    assert b.is_untouched()
+
+
+@pytest.mark.parametrize("address", [PAGE, 0xFFFF888000000000], ids=["unmapped", "kernel"])
+def test_an_implicit_region_covers_only_what_the_process_has_mapped(pair, address):
+    a, b = joined(pair)
+    unpin(a, "implicit")
+    b.post_recv(100)
+    a.post(e.IBV_WR_SEND, [SGE(address, 100, a.mr.lkey)])
+    assert a.statuses() == [e.IBV_WC_LOC_PROT_ERR]
+    assert b.is_idle()
+
+
+def disturbances():
+    """The quick part has every disturbance with both kinds of region and both sizes of page."""
+    for index, disturbance in enumerate(["madvise", "fork", "munmap"]):
+        for row, kind in enumerate(["explicit", "implicit"]):
+            for column, pages in enumerate(["small", "huge"]):
+                slow = (index + row + column) % 2
+                yield pytest.param(kind, pages, disturbance, marks=[pytest.mark.slow] * slow)
+    yield "explicit", "transparent", "fork"
+    yield pytest.param("implicit", "transparent", "fork", marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("kind", "pages", "disturbance"), list(disturbances()))
+def test_pages_go_away_during_a_transfer(pair, kind, pages, disturbance):
+    with huge_pages() if pages == "huge" else contextlib.nullcontext():
+        run_program("odp_transfer", pair, kind, pages, disturbance)
+
+
+@both_kinds
+def test_prefetch(pair, kind):
+    run_program("odp_prefetch", pair, kind)
