@@ -149,13 +149,11 @@ impl Requester {
     }
 
     fn flush_posted(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
-        loop {
+        while let Some(entry) = self.queue.fetch(0, self.sent, cx) {
+            self.queue.retire(&entry, Status::Flushed, cx);
             cx.spend()?;
-            match self.queue.fetch(0, self.sent, cx) {
-                Some(entry) => self.queue.retire(&entry, Status::Flushed, cx),
-                None => return Ok(()),
-            }
         }
+        Ok(())
     }
 
     fn restart_at(&mut self, first: Sequence) {

@@ -198,8 +198,9 @@ impl Requester {
             return;
         }
         self.recovery.suspect = false;
-        // What the cursor has yet to reach is about to be sent anyway.
-        if !self.has_gap() || self.acked >= self.cursor.at {
+        // What the cursor has yet to reach is about to be sent anyway. And `rdma_rxe` follows an
+        // RNR NAK with a sequence NAK, which reports no loss.
+        if !self.has_gap() || self.acked >= self.cursor.at || self.timers.peer_lacks_receive() {
             return;
         }
         cx.host.count(Counter::Retries);
@@ -349,14 +350,20 @@ impl Requester {
             // On a clean path the answer is only late, and that is worth measuring.
             self.round_trip.cancel();
         }
+        // The newest part of a READ may be long, so a first probe spares it.
+        let thorough = self.replies_due == 0 || self.is_lossy() || earlier > 0;
         self.recovery.probe_oldest = true;
-        self.recovery.probe_newest = match self.recovery.repair {
-            Some(repair) => repair.method != Method::Responses && earlier > 0,
-            None => self.replies_due == 0 || self.is_lossy() || earlier > 0,
-        } || self
-            .recovery
-            .repair
-            .is_some_and(|repair| repair.method == Method::GoBack);
+        self.recovery.probe_newest = match &mut self.recovery.repair {
+            None => thorough,
+            Some(repair) if repair.method == Method::GoBack => true,
+            Some(repair) => {
+                // The probe takes the repair's place, so that its answer can start the next.
+                repair.start = self.acked;
+                repair.end = self.acked.plus(1);
+                repair.next = repair.end;
+                false
+            }
+        };
     }
 
     fn has_gap(&self) -> bool {

@@ -7,6 +7,7 @@ use crate::transport::{
     time::MILLISECOND,
     Instant, //
 };
+use core::mem;
 
 /// The delay that batching and scheduling add to a path on which nothing queues.
 const NOISE: u64 = 2 * MILLISECOND;
@@ -67,7 +68,7 @@ impl RoundTrip {
         self.smooth(sample);
 
         // Two samples must agree, since one can be cut short by reordering or stretched by a stall.
-        let previous = core::mem::replace(&mut self.latest, sample);
+        let previous = mem::replace(&mut self.latest, sample);
         let longer = previous.max(sample);
         if previous != 0 && (self.base == 0 || longer < self.base) {
             self.base = longer;

@@ -192,13 +192,11 @@ impl Responder {
         }
     }
 
-    /// Ends all work on entering the error state, but for a NAK that is still owed.
+    /// Ends all work on entering the error state. An ACK or NAK that is owed still goes out.
     pub(super) fn stop(&mut self, host: &mut impl Host) {
         self.discard_held(host);
         self.replies = Replies::default();
-        if !matches!(self.owed, Owed::Refusal(..)) {
-            self.expected = Expected::Awaited;
-        }
+        self.expected = Expected::Awaited;
         let status = self.failure.map_or(Status::Flushed, Failure::status);
         if self.inbox.abort(status, host) {
             return;
@@ -213,12 +211,10 @@ impl Responder {
     }
 
     pub(super) fn flush(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
-        loop {
+        while self.inbox.flush_one(cx.host) {
             cx.spend()?;
-            if !self.inbox.flush_one(cx.host) {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
     /// Executes the packet with the expected PSN.

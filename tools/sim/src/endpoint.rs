@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair with its host.
+
+use crate::host::{Receive, SimHost, Work};
+use protocol::{
+    transport::{
+        Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, SendRequest, SendSlot,
+        Service, Stalled, State, Tables,
+    },
+    wire::{Mtu, Packet, Psn, Qpn},
+};
+
+/// The Q_Key of every simulated queue pair.
+pub const QKEY: u32 = 0x1111_1111;
+
+pub struct Vectors;
+
+impl Tables for Vectors {
+    type Sends = Vec<SendSlot>;
+    type Replies = Vec<ReplySlot>;
+}
+
+/// What the two ends of a connection are made from.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub service: Service,
+    /// All but the peer's number.
+    pub attributes: Attributes,
+    pub send_slots: usize,
+    pub reply_slots: usize,
+    pub memory_size: usize,
+    pub first_psn: Psn,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            service: Service::Reliable,
+            attributes: Attributes {
+                peer: Qpn::new(0),
+                path_mtu: Mtu::Bytes1024,
+                qkey: QKEY,
+                remote_read: true,
+                remote_write: true,
+                remote_atomic: true,
+                timeout: 14,
+                retry_count: 7,
+                rnr_retry: 7,
+                min_rnr_timer: 12,
+                max_rd_atomic: 16,
+            },
+            send_slots: 128,
+            reply_slots: 16,
+            memory_size: 1 << 18,
+            first_psn: Psn::new(100),
+        }
+    }
+}
+
+pub struct Endpoint {
+    pub qp: QueuePair<Vectors>,
+    pub host: SimHost,
+    sends: usize,
+    receives: usize,
+}
+
+/// The number of the endpoint at `index`. Its peer is at `index ^ 1`.
+pub fn number(index: usize) -> Qpn {
+    Qpn::new(16 + index as u32)
+}
+
+/// A signalled request without other flags.
+pub fn request(operation: Operation, length: u32) -> SendRequest {
+    SendRequest {
+        operation,
+        length,
+        signalled: true,
+        solicited: false,
+        fenced: false,
+    }
+}
+
+impl Endpoint {
+    /// The endpoint at `index`, ready to send.
+    pub fn new(index: usize, config: &Config, seed: u64) -> Self {
+        let sends = vec![SendSlot::default(); config.send_slots];
+        let replies = vec![ReplySlot::default(); config.reply_slots];
+        let mut endpoint = Self {
+            qp: QueuePair::new(config.service, number(index), sends, replies),
+            host: SimHost::new(config.memory_size, config.send_slots, seed),
+            sends: 0,
+            receives: 0,
+        };
+        *endpoint.qp.attributes_mut() = Attributes {
+            peer: number(index ^ 1),
+            ..config.attributes
+        };
+        endpoint.connect(config.first_psn);
+        endpoint
+    }
+
+    /// Goes from the reset state to RTS.
+    pub fn connect(&mut self, first_psn: Psn) {
+        self.move_to(State::Init);
+        self.qp.set_receive_psn(first_psn);
+        self.move_to(State::ReadyToReceive);
+        self.qp.set_send_psn(first_psn);
+        self.move_to(State::ReadyToSend);
+    }
+
+    pub fn move_to(&mut self, state: State) {
+        self.qp.move_to(state, true, &mut self.host);
+        if state == State::Reset {
+            self.host.reset();
+        }
+    }
+
+    /// Posts a request. Ids count from zero.
+    pub fn post(&mut self, request: SendRequest, buffer: Option<usize>) {
+        self.host.posted_sends.push_back(Work {
+            id: self.sends,
+            request,
+            buffer,
+        });
+        self.sends += 1;
+    }
+
+    /// Posts a receive. Ids count from zero.
+    pub fn post_receive(&mut self, buffer: Option<usize>, length: Option<u32>) {
+        self.host.posted_receives.push_back(Receive {
+            id: self.receives,
+            buffer,
+            length,
+        });
+        self.receives += 1;
+    }
+
+    /// Takes a packet, which must be well formed.
+    pub fn receive(&mut self, bytes: &[u8], congested: bool, now: u64) -> Result<(), Stalled> {
+        let packet = Packet::parse(bytes).expect("a packet is malformed");
+        self.qp
+            .receive(&packet, congested, Instant(now), &mut self.host)
+    }
+
+    /// Runs once, and checks that the run keeps to its budget and leaves no timer overdue.
+    pub fn run(&mut self, now: u64, budget: u32) -> Progress {
+        let before = self.host.outbox.len();
+        let progress = self.qp.run(Instant(now), budget, &mut self.host);
+        // A CNP is outside the budget.
+        assert!(self.host.outbox.len() - before <= budget as usize + 1);
+        let deadline = self.qp.deadline();
+        assert!(
+            deadline.is_none_or(|deadline| deadline.0 > now),
+            "a timer spins"
+        );
+        progress
+    }
+}

@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pairs of endpoints, on two machines joined by a network, in virtual time.
+
+use crate::{
+    endpoint::{Config, Endpoint},
+    happens,
+    link::{Link, Network},
+    monitor::Monitor,
+    MICROSECOND, SECOND,
+};
+use fastrand::Rng;
+use protocol::{
+    transport::{Instant, Progress, Service},
+    wire::{Header, Packet},
+};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+};
+
+/// How long it takes to fetch an absent page.
+const FAULT_TIME: u64 = 30 * MICROSECOND;
+
+/// What work costs a machine, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cpu {
+    pub per_run: u64,
+    /// For each packet sent, and each received.
+    pub per_packet: u64,
+    /// For each run of packets of equal length that is sent, and so again for its receipt.
+    pub per_batch: u64,
+    /// Both machines use one CPU, as two namespaces on a veth pair mostly do.
+    pub shared: bool,
+    /// How often the CPU is taken away, and for how long at most.
+    pub stalls_per_second: f64,
+    pub longest_stall: u64,
+}
+
+/// A packet as it left an endpoint.
+#[derive(Clone, Copy, Debug)]
+pub struct Traced {
+    pub time: u64,
+    pub from: usize,
+    pub header: Header,
+    pub payload_len: usize,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Flight {
+    arrival: u64,
+    serial: u64,
+    to: usize,
+    marked: bool,
+    bytes: Vec<u8>,
+}
+
+/// What the driver would keep for an endpoint.
+#[derive(Default)]
+struct Port {
+    inbox: VecDeque<Flight>,
+    /// Since when it has had a reason to run, other than a timer.
+    woken: Option<u64>,
+    monitor: Monitor,
+}
+
+pub struct World {
+    /// An endpoint's machine is the low bit of its index, and its peer differs in that bit.
+    pub endpoints: Vec<Endpoint>,
+    pub network: Network,
+    pub cpu: Cpu,
+    /// The most packets that an endpoint receives, and sends, in one turn.
+    pub budget: u32,
+    pub now: u64,
+    /// Every packet sent, if it is `Some`.
+    pub trace: Option<Vec<Traced>>,
+    /// Chooses packets to lose.
+    pub lose: Box<dyn FnMut(&Traced) -> bool>,
+    ports: Vec<Port>,
+    links: [Link; 2],
+    flights: BinaryHeap<Reverse<Flight>>,
+    serial: u64,
+    busy_until: [u64; 2],
+    reliable: bool,
+    rng: Rng,
+}
+
+impl World {
+    pub fn new(pairs: usize, config: &Config, network: Network, seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        Self {
+            endpoints: (0..2 * pairs)
+                .map(|index| Endpoint::new(index, config, rng.u64(..)))
+                .collect(),
+            network,
+            cpu: Cpu::default(),
+            budget: 64,
+            now: 0,
+            trace: None,
+            lose: Box::new(|_| false),
+            ports: (0..2 * pairs).map(|_| Port::default()).collect(),
+            links: Default::default(),
+            flights: BinaryHeap::new(),
+            serial: 0,
+            busy_until: [0; 2],
+            reliable: config.service == Service::Reliable,
+            rng,
+        }
+    }
+
+    /// The endpoint at `index`, which gets a turn to see what was done to it.
+    pub fn ring(&mut self, index: usize) -> &mut Endpoint {
+        self.ports[index].woken.get_or_insert(self.now);
+        &mut self.endpoints[index]
+    }
+
+    /// Gives one endpoint a turn and returns its index, or `None` if none is due by `limit`.
+    pub fn step(&mut self, limit: u64) -> Option<usize> {
+        loop {
+            let turn = (0..self.ports.len())
+                .filter_map(|index| self.due(index))
+                .min();
+            let horizon = turn.map_or(limit, |(start, ..)| start.min(limit));
+            match self.flights.peek() {
+                Some(Reverse(flight)) if flight.arrival <= horizon => {
+                    let Reverse(flight) = self.flights.pop()?;
+                    self.now = self.now.max(flight.arrival);
+                    let port = &mut self.ports[flight.to];
+                    port.woken.get_or_insert(flight.arrival);
+                    port.inbox.push_back(flight);
+                }
+                _ => {
+                    let (start, _, index) = turn.filter(|&(start, ..)| start <= limit)?;
+                    self.now = self.now.max(start);
+                    self.serve(index);
+                    return Some(index);
+                }
+            }
+        }
+    }
+
+    pub fn run_until(&mut self, limit: u64) {
+        while self.step(limit).is_some() {}
+        self.now = self.now.max(limit);
+    }
+
+    /// Runs until nothing more will happen, which must be within a minute.
+    pub fn settle(&mut self) {
+        let limit = self.now + 60 * SECOND;
+        while self.step(limit).is_some() {}
+        assert!(self.is_idle(), "the world does not come to rest");
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.flights.is_empty() && (0..self.ports.len()).all(|index| self.due(index).is_none())
+    }
+
+    fn machine(&self, index: usize) -> usize {
+        if self.cpu.shared {
+            0
+        } else {
+            index & 1
+        }
+    }
+
+    /// When an endpoint can run, and since when it has wanted to.
+    fn due(&self, index: usize) -> Option<(u64, u64, usize)> {
+        let timer = self.endpoints[index]
+            .qp
+            .deadline()
+            .map(|deadline| deadline.0);
+        let wanted = timer.into_iter().chain(self.ports[index].woken).min()?;
+        Some((
+            wanted.max(self.busy_until[self.machine(index)]),
+            wanted,
+            index,
+        ))
+    }
+
+    fn serve(&mut self, index: usize) {
+        let (now, cpu) = (self.now, self.cpu);
+        let endpoint = &mut self.endpoints[index];
+        let port = &mut self.ports[index];
+        let mut clock = now + cpu.per_run;
+
+        let mut previous_size = 0;
+        for _ in 0..self.budget {
+            let Some(flight) = port.inbox.pop_front() else {
+                break;
+            };
+            clock += cpu.cost(flight.bytes.len(), &mut previous_size);
+            // The driver may present a stalled packet again, or drop it.
+            if endpoint.receive(&flight.bytes, flight.marked, now).is_err() && self.rng.u8(..4) > 0
+            {
+                port.inbox.push_front(flight);
+                break;
+            }
+            endpoint.host.recycle(flight.bytes);
+        }
+        let more = endpoint.run(now, self.budget) == Progress::More || !port.inbox.is_empty();
+        let faulted = std::mem::take(&mut endpoint.host.faulted);
+
+        let mut outbox = std::mem::take(&mut endpoint.host.outbox);
+        let mut refused = false;
+        previous_size = 0;
+        for bytes in outbox.drain(..) {
+            clock += cpu.cost(bytes.len(), &mut previous_size);
+            refused |= self.send(index, bytes, clock);
+        }
+        let endpoint = &mut self.endpoints[index];
+        endpoint.host.outbox = outbox;
+        if refused {
+            endpoint.qp.transmit_dropped(Instant(now));
+        }
+
+        let exposure = (clock - now) as f64 / SECOND as f64;
+        if happens(&mut self.rng, exposure * cpu.stalls_per_second) {
+            clock += self.rng.u64(..=cpu.longest_stall);
+        }
+        self.busy_until[self.machine(index)] = clock;
+        self.ports[index].woken = match (faulted, more) {
+            (true, _) => Some(clock + FAULT_TIME),
+            (false, true) => Some(clock),
+            (false, false) => None,
+        };
+    }
+
+    /// Puts a packet on the network. Returns `true` if a local queue refuses it.
+    fn send(&mut self, from: usize, mut bytes: Vec<u8>, time: u64) -> bool {
+        let packet = Packet::parse(&bytes).expect("a malformed packet was sent");
+        let traced = Traced {
+            time,
+            from,
+            header: packet.header,
+            payload_len: packet.payload.len(),
+        };
+        if let Some(trace) = &mut self.trace {
+            trace.push(traced);
+        }
+        if traced.header.code.is_response() {
+            self.ports[from ^ 1].monitor.response(&traced.header);
+        } else if self.reliable && !traced.header.is_congestion_notification() {
+            let attributes = self.endpoints[from].qp.attributes();
+            self.ports[from].monitor.request(&traced.header, attributes);
+        }
+        if (self.lose)(&traced) {
+            return false;
+        }
+
+        let fate = self.links[from & 1].carry(&self.network, bytes.len(), time, &mut self.rng);
+        let mut arrivals = fate.arrivals.into_iter().flatten().peekable();
+        while let Some(arrival) = arrivals.next() {
+            self.serial += 1;
+            self.flights.push(Reverse(Flight {
+                arrival,
+                serial: self.serial,
+                to: from ^ 1,
+                marked: fate.marked,
+                bytes: match arrivals.peek() {
+                    Some(_) => bytes.clone(),
+                    None => std::mem::take(&mut bytes),
+                },
+            }));
+        }
+        fate.refused
+    }
+}
+
+impl Cpu {
+    fn cost(&self, size: usize, previous_size: &mut usize) -> u64 {
+        let new_batch = std::mem::replace(previous_size, size) != size;
+        self.per_packet + if new_batch { self.per_batch } else { 0 }
+    }
+}

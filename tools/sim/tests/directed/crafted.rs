@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets that our own transport would not send, as other peers do and as broken ones might.
+
+use crate::*;
+use protocol::{
+    transport::{Counter, Event, State},
+    wire::{Header, Opcode, Refusal, Syndrome},
+};
+use sim::{
+    endpoint::{number, Endpoint},
+    host::encode,
+};
+
+fn endpoint() -> Endpoint {
+    Endpoint::new(0, &Config::default(), 1)
+}
+
+/// A packet for [`endpoint`] that asks for an ACK, and has a valid key if it takes one.
+fn header(opcode: u8, offset: u32, length: u32) -> Header {
+    Header {
+        ack_request: true,
+        rkey: RKEY,
+        length,
+        ..Header::new(
+            Opcode::from_byte(opcode).unwrap(),
+            number(0),
+            FIRST.plus(offset),
+        )
+    }
+}
+
+fn give(endpoint: &mut Endpoint, header: Header, payload_len: u32, congested: bool) {
+    let mut bytes = Vec::new();
+    encode(&header, &vec![7; payload_len as usize], &mut bytes);
+    endpoint.receive(&bytes, congested, 0).unwrap();
+}
+
+/// Runs, and returns the opcode, PSN offset and syndrome of each packet sent.
+fn answers(endpoint: &mut Endpoint) -> Vec<(u8, u32, Syndrome)> {
+    endpoint.run(0, 64);
+    let summary = |bytes: Vec<u8>| {
+        let header = protocol::wire::Packet::parse(&bytes).unwrap().header;
+        (header.opcode(), header.psn.since(FIRST), header.syndrome)
+    };
+    endpoint.host.outbox.drain(..).map(summary).collect()
+}
+
+fn exchange(endpoint: &mut Endpoint, header: Header, payload_len: u32) -> Vec<(u8, u32, Syndrome)> {
+    give(endpoint, header, payload_len, false);
+    answers(endpoint)
+}
+
+#[test]
+fn foreign_packets_are_counted_drops() {
+    let with_pkey = |pkey| Header {
+        pkey,
+        ..header(0x0a, 0, 0)
+    };
+    for (header, counter) in [
+        (with_pkey(0x8001), Counter::BadPkey),
+        (header(0x2a, 0, 0), Counter::BadOpcode),
+        (header(0x64, 0, 0), Counter::BadOpcode),
+        (header(0x11, 0, 0), Counter::UnexpectedResponse),
+    ] {
+        let mut endpoint = endpoint();
+        assert_eq!(exchange(&mut endpoint, header, 0), []);
+        assert_eq!(endpoint.host.counter(counter), 1);
+        // A limited member of the partition is welcome.
+        assert_eq!(
+            exchange(&mut endpoint, with_pkey(0x7fff), 0),
+            [(0x11, 0, Syndrome::ACK)]
+        );
+    }
+}
+
+#[test]
+fn a_gap_draws_one_nak_for_each_pass_of_the_requester() {
+    let mut endpoint = endpoint();
+    let mut write = |offset| exchange(&mut endpoint, header(0x0a, offset, 0), 0);
+    let nak = |offset| vec![(0x11, offset, Syndrome::Sequence)];
+    assert_eq!([write(1), write(2), write(4)], [nak(0), vec![], vec![]]);
+    // It goes back, and loses the same packet again.
+    assert_eq!([write(1), write(2)], [nak(0), vec![]]);
+    assert_eq!(write(0), nak(3));
+    assert_eq!(write(3), [(0x11, 4, Syndrome::ACK)]);
+}
+
+#[test]
+fn the_ack_of_a_duplicate_never_names_a_read() {
+    let mut endpoint = endpoint();
+    exchange(&mut endpoint, header(0x0a, 0, 0), 0);
+    exchange(&mut endpoint, header(0x0c, 1, 8), 0);
+    assert_eq!(
+        exchange(&mut endpoint, header(0x0a, 0, 0), 0),
+        [(0x11, 0, Syndrome::ACK)]
+    );
+}
+
+#[test]
+fn a_repeated_read_gets_only_what_the_first_was_allowed() {
+    let mut endpoint = endpoint();
+    assert_eq!(
+        exchange(&mut endpoint, header(0x0c, 0, 3 * MTU), 0).len(),
+        3
+    );
+    let rest = Header {
+        address: MTU.into(),
+        ..header(0x0c, 1, 2 * MTU)
+    };
+    let expected = [(0x0d, 1, Syndrome::ACK), (0x0f, 2, Syndrome::ACK)];
+    assert_eq!(exchange(&mut endpoint, rest, 0), expected);
+
+    let longer = Header {
+        length: 2 * MTU + 1,
+        ..rest
+    };
+    for wrong in [
+        longer,
+        Header { address: 0, ..rest },
+        Header { rkey: 1, ..rest },
+        header(0x14, 1, 0),
+    ] {
+        assert_eq!(exchange(&mut endpoint, wrong, 0), []);
+    }
+    // A late duplicate must not fail a connection whose READ is over and whose key has gone.
+    endpoint.host.exposed = 0..0;
+    assert_eq!(exchange(&mut endpoint, rest, 0), []);
+    assert_eq!(endpoint.qp.state(), State::ReadyToSend);
+}
+
+#[test]
+fn packets_that_break_a_message_are_invalid_requests() {
+    let first = (header(0x06, 0, 2 * MTU + 8), MTU);
+    let cases: [&[(Header, u32)]; 10] = [
+        &[(header(0x07, 0, 0), MTU)],
+        &[(header(0x0a, 0, 8), 12)],
+        &[(header(0x0a, 0, 12), 8)],
+        &[(header(0x06, 0, MTU), MTU)],
+        &[(header(0x0c, 0, u32::MAX), 0)],
+        &[(header(0x1d, 0, 8), 4)],
+        &[first, (header(0x01, 1, 0), MTU)],
+        &[first, (header(0x07, 1, 0), 8)],
+        &[first, (header(0x08, 1, 0), 8)],
+        &[first, (header(0x0c, 1, 8), 0)],
+    ];
+    for packets in cases {
+        let mut endpoint = endpoint();
+        for &(header, payload_len) in packets {
+            give(&mut endpoint, header, payload_len, false);
+        }
+        let nak = (
+            0x11,
+            packets.len() as u32 - 1,
+            Syndrome::Refused(Refusal::InvalidRequest),
+        );
+        assert_eq!(answers(&mut endpoint), [nak], "{packets:?}");
+        assert_eq!(endpoint.host.events[0], Event::InvalidRequest);
+    }
+}
+
+#[test]
+fn a_response_of_the_wrong_kind_or_length_places_nothing() {
+    for (operation, opcode, payload_len) in [(READ, 0x10, 12), (READ, 0x12, 0), (WRITE, 0x10, 8)] {
+        let mut endpoint = endpoint();
+        let before = endpoint.host.memory.clone();
+        endpoint.post(request(operation, 8), Some(0));
+        answers(&mut endpoint);
+        exchange(&mut endpoint, header(opcode, 0, 0), payload_len);
+        assert_eq!(
+            endpoint.host.send_completions[0].1.status,
+            Status::BadResponse
+        );
+        assert!(endpoint.host.memory == before);
+    }
+}
+
+#[test]
+fn an_ack_does_not_complete_a_read() {
+    let mut endpoint = endpoint();
+    endpoint.post(request(READ, 8), Some(0));
+    let request = answers(&mut endpoint);
+    assert_eq!(exchange(&mut endpoint, header(0x11, 0, 0), 0), request);
+    assert!(endpoint.host.send_completions.is_empty());
+}
+
+#[test]
+fn marks_draw_one_cnp_and_cnps_shrink_the_window_once_in_a_round_trip() {
+    let mut endpoint = endpoint();
+    (0..3).for_each(|offset| give(&mut endpoint, header(0x0a, offset, 0), 0, true));
+    let opcodes: Vec<_> = answers(&mut endpoint)
+        .iter()
+        .map(|answer| answer.0)
+        .collect();
+    assert_eq!(opcodes, [0x81, 0x11]);
+    assert_eq!(endpoint.host.counter(Counter::EcnMarked), 3);
+
+    endpoint.post(request(WRITE, 100 * MTU), Some(0));
+    assert_eq!(answers(&mut endpoint).len(), 32);
+    (0..3).for_each(|_| give(&mut endpoint, header(0x81, 0, 0), 0, false));
+    assert_eq!(endpoint.qp.statistics().window, 24);
+}
