@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# What the scripts that run outside the build root share.
+# What the scripts share.
 
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${RUST_RXE_CACHE:-/var/cache/rust_rxe}
@@ -24,4 +24,13 @@ become_root() {
 	exec sudo --preserve-env=http_proxy,https_proxy,no_proxy,TERM \
 		env RUST_RXE_CACHE="$cache" RUST_RXE_USER="$(id -u):$(id -g)" \
 		KERNEL="${KERNEL:-}" MIRROR="${MIRROR:-}" "$checkout/scripts/${0##*/}" "$@"
+}
+
+# Usage: wait_for WHAT COMMAND...
+wait_for() {
+	local deadline=$((SECONDS + 30))
+	until "${@:2}"; do
+		[ $SECONDS -lt $deadline ] || die "waited 30 s for $1"
+		sleep 0.05
+	done
 }

@@ -17,7 +17,7 @@ _LOG = pytest.StashKey[KernelLog]()
 
 def pytest_addoption(parser):
     parser.addoption("--driver", choices=(RUST, C), default=RUST, help="the driver under test")
-    parser.addoption("--module", type=Path, default=Path(__file__).parents[3] / "rust_rxe.ko")
+    parser.addoption("--module", type=Path, default=Path("results/stock/rust_rxe.ko").resolve())
 
 
 def pytest_sessionstart(session):
@@ -28,7 +28,7 @@ def pytest_sessionstart(session):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    """Fails the phase of a test in which the kernel complained, and shows the log of any failure."""
+    """Fails the phase of a test in which the kernel complained, and shows any failure's log."""
     report = yield
     log = item.config.stash[_LOG]
     complaints = log.reports()

@@ -1,0 +1,89 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The commands of the project; `make help` lists them. Kbuild describes the module itself.
+
+# What a user supplies reaches the scripts through the environment, and is never expanded.
+inputs := CMD DIR INSTALL_MOD_PATH KDIR KERNEL MIRROR MODULE ONLY PACKAGES ROUNDS SEEDS TEST TIME VECTORS
+$(foreach name,$(inputs),$(eval override export $(name) := $$(value $(name))))
+MAKEOVERRIDES :=
+
+in-root := scripts/in-root
+vectors := $(if $(VECTORS),--bind "$$VECTORS" /mnt/vectors.tsv)
+
+.NOTPARALLEL:
+.PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host lint \
+	soak fuzz bench doc rust-analyzer
+
+module: ## Build rust_rxe.ko for the running kernel, or for KDIR=<prepared tree>
+	@scripts/native build
+
+rust_rxe.ko:
+	@scripts/native build
+
+install: rust_rxe.ko ## Install it, under INSTALL_MOD_PATH if that is set
+	@scripts/native install
+
+uninstall: ## Remove it again
+	@scripts/native uninstall
+
+demo: ## Set everything up, boot a virtual machine, and move data between two hosts
+	@scripts/setup demo
+	@scripts/vm-module stock
+	@$(in-root) scripts/vm --timeout 600 -- scripts/two-hosts scripts/demo
+
+shell: ## Open a shell in that machine; takes DIR and PACKAGES as `run` does
+	@scripts/run --terminal
+
+run: ## Run CMD='...' there, in your folder DIR, with Debian's PACKAGES='...'
+	@scripts/run
+
+test: ## Run the linters, the host tests and the in-VM tests; TEST=<name> picks in-VM tests
+test-all: ## The same, with the long runs and the full cross-products
+test test-all:
+	@scripts/setup demo test
+	@scripts/vm-module stock
+ifeq ($(TEST),)
+	@$(in-root) scripts/check lint
+	@$(in-root) $(vectors) scripts/check cargo $(if $(VECTORS),/mnt/vectors.tsv)
+	@$(in-root) --admin scripts/check commands $@
+endif
+	@$(in-root) scripts/check vm $@ "$$TEST"
+
+test-debug: ## Run in-VM tests on a kernel with KASAN, lockdep, kmemleak and fault injection
+	@scripts/setup demo test debug
+	@scripts/vm-module debug
+	@$(in-root) scripts/check vm $@ "$$TEST"
+
+test-host: ## Run only the Rust tests that need no kernel; VECTORS=<file> adds captured frames
+	@scripts/setup demo test
+	@$(in-root) $(vectors) scripts/check cargo $(if $(VECTORS),/mnt/vectors.tsv)
+
+lint: ## Run rustfmt, clippy, shellcheck, ruff and mypy
+	@scripts/setup demo test
+	@$(in-root) scripts/check lint
+
+soak: ## Run the simulator over a million seeds, or SEEDS=<count>
+	@scripts/setup demo test
+	@$(in-root) env -C tools cargo run --locked --release -p sim --bin soak -- $(if $(SEEDS),"$$SEEDS")
+
+fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
+	@scripts/setup demo test
+	@$(in-root) tools/fuzz/run $(if $(TIME),"$$TIME")
+
+bench: ## Measure against the C driver; ONLY='core scale faults speed', ROUNDS=<count>
+	@scripts/setup demo bench
+	@scripts/vm-module stock
+	@$(in-root) scripts/bench --only "$$ONLY" $(if $(ROUNDS),--rounds "$$ROUNDS")
+
+doc: ## Build the module's rustdoc in results/doc
+	@scripts/setup demo
+	@$(in-root) scripts/build-doc
+
+rust-analyzer: ## Write rust-project.json, for the running kernel or for KDIR
+	@scripts/native rust-analyzer
+
+clean: ## Remove what was built in the checkout
+	rm -rf results rust_rxe.ko rust-project.json
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15

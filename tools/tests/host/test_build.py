@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0
+"""`make KDIR=`, `make install` and their messages."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PREPARED = Path("/opt/rust_rxe/stock/build")
+RELEASE = Path("/opt/rust_rxe/release").read_text().strip()
+AWKWARD = 'it\'s a "tree" $(shell touch ran) $(touch ran) `touch ran`; $HOME'
+
+
+def tree(folder, config, metadata):
+    (folder / "rust").mkdir(parents=True)
+    (folder / ".config").write_text(config)
+    if metadata:
+        (folder / "rust/libkernel.rmeta").touch()
+    return folder
+
+
+def refusal(checkout, *targets, **variables):
+    result = checkout.make(*targets, **variables)
+    assert result.returncode != 0
+    assert not list(checkout.path.rglob("ran")) and not list(checkout.path.rglob("*.ko"))
+    return result.stderr
+
+
+def test_a_tree_without_rust_support(checkout, tmp_path):
+    kdir = tree(tmp_path / AWKWARD, "# CONFIG_RUST is not set\n", metadata=False)
+    message = refusal(checkout, KDIR=kdir)
+    assert f"'{kdir}' has no Rust support" in message and "CONFIG_RUST=y" in message
+
+
+def test_debians_headers_lack_the_metadata(checkout):
+    message = refusal(checkout, KDIR=f"/usr/src/linux-headers-{RELEASE}")
+    assert "lacks its Rust metadata" in message and "prepare-kernel" in message
+
+
+def test_a_tree_built_by_another_rustc(checkout, tmp_path):
+    config = 'CONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT="rustc 1.1.0 (other)"\n'
+    message = refusal(checkout, KDIR=tree(tmp_path / AWKWARD, config, metadata=True))
+    ours = subprocess.check_output(["rustc", "--version"], text=True).strip()
+    assert "another rustc, 'rustc 1.1.0 (other)'" in message and ours in message
+
+
+def test_a_folder_that_is_no_kernel_tree(checkout, tmp_path):
+    assert "not a configured kernel tree" in refusal(checkout, KDIR=tmp_path)
+
+
+def test_a_path_that_kbuild_would_take_for_code(checkout, tmp_path):
+    kdir = tree(tmp_path / AWKWARD, (PREPARED / ".config").read_text(), metadata=True)
+    assert "Kbuild cannot work in" in refusal(checkout, KDIR=kdir)
+
+
+def pretend_to_run(release, folder, monkeypatch):
+    (folder / "uname").write_text(f"#!/bin/sh\necho {release}\n")
+    (folder / "uname").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+
+
+@pytest.mark.parametrize(
+    ("release", "advice"),
+    [("7.3.0+deb13-amd64", "apt install linux-headers-7.3.0+deb13-amd64"), ("6.8.0-1", "make run")],
+)
+def test_plain_make_says_what_is_missing(checkout, tmp_path, monkeypatch, release, advice):
+    pretend_to_run(release, tmp_path, monkeypatch)
+    assert advice in refusal(checkout)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_plain_make_builds_for_the_running_kernel(checkout, tmp_path, monkeypatch):
+    pretend_to_run(RELEASE, tmp_path, monkeypatch)
+    assert checkout.make().returncode == 0
+    assert checkout.run("modinfo", "-F", "vermagic", "rust_rxe.ko").stdout.startswith(RELEASE)
+    assert "Preparing" not in checkout.make().stderr
+    shutil.rmtree(tmp_path / "cache")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout):
+    result = checkout.make("module", "rust-analyzer", KDIR=PREPARED)
+    assert result.returncode == 0, result.stderr
+    assert checkout.run("modinfo", "-F", "name", "rust_rxe.ko").stdout == "rust_rxe\n"
+    crate = json.loads((checkout.path / "rust-project.json").read_text())["crates"][-1]
+    assert Path(crate["root_module"]).exists() and Path(crate["env"]["RUST_RXE_BINDINGS"]).exists()
+
+
+def test_install_and_uninstall(checkout, tmp_path, module):
+    shutil.copy(module, checkout.path)
+    prefix = tmp_path / AWKWARD
+    modules = prefix / "lib/modules" / RELEASE
+
+    assert checkout.make("install", INSTALL_MOD_PATH=prefix).returncode == 0
+    assert (modules / "updates/rust_rxe.ko").read_bytes() == module.read_bytes()
+    assert "alias rdma-link-rust_rxe rust_rxe" in (modules / "modules.alias").read_text()
+
+    assert checkout.make("uninstall", INSTALL_MOD_PATH=prefix).returncode == 0
+    assert not list(prefix.rglob("*rust_rxe*"))
+    assert "rust_rxe" not in (modules / "modules.alias").read_text()
+
+
+def test_help_lists_every_target(checkout):
+    makefile = (checkout.path / "Makefile").read_text().replace("\\\n", "")
+    targets = re.search(r"^\.PHONY:(.*)", makefile, re.MULTILINE)[1].split()
+    listed = [line.split()[0] for line in checkout.make("help").stdout.splitlines()]
+    assert sorted(listed) == sorted(targets)
