@@ -5,11 +5,10 @@ import socket
 from dataclasses import dataclass
 
 import pytest
-from pyverbs import enums as e
-
 from harness.network import Host
 from harness.packets import ROCE_PORT, Capture, Injector
 from harness.verbs import Endpoint
+from pyverbs import enums as e
 
 PEER_QPN = 0x123
 

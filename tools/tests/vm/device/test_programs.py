@@ -5,7 +5,6 @@ import itertools
 from functools import partial
 
 import pytest
-
 from harness import programs
 
 

@@ -2,12 +2,11 @@
 """What is on the wire, judged by other people's decoders and by the harness's own CRC."""
 
 import pytest
-from pyverbs import enums as e
-
 from harness import programs
 from harness.packets import Capture, Op, packet, reth, write_pcap
 from harness.process import run, wait_until
 from harness.verbs import GRH_SIZE, Endpoint, connected, pattern, transfer
+from pyverbs import enums as e
 
 both_versions = pytest.mark.parametrize("version", (4, 6))
 

@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The active MTU, and what happens to messages and paths that exceed it."""
+
+import errno
+
+import pytest
+from harness.packets import Capture
+from harness.process import wait_until
+from harness.verbs import GRH_SIZE, Endpoint, connected, pattern
+from pyverbs import enums as e
+from pyverbs.addr import GID
+from pyverbs.pyverbs_error import PyverbsRDMAError
+
+HEADERS = 96
+STEPS = {352: 256, 607: 256, 608: 512, 1119: 512, 1120: 1024, 2143: 1024, 2144: 2048}
+STEPS |= {4191: 2048, 4192: 4096, 9000: 4096, 65535: 4096}
+
+
+def active_mtu(end):
+    code = end.context.query_port(1).active_mtu
+    assert e.IBV_MTU_256 <= code <= e.IBV_MTU_4096
+    return 128 << code
+
+
+def set_mtu(host, mtu):
+    host.set_mtu(mtu)
+    wait_until(lambda: host.device.port("netdev_mtu") == str(mtu), "the port to see the MTU")
+
+
+def test_the_active_mtu_follows_the_netdev(network, driver):
+    host, _ = network.pair(driver, None)
+    end = Endpoint(host)
+    for mtu, active in [*STEPS.items(), *reversed(STEPS.items())]:
+        set_mtu(host, mtu)
+        assert active_mtu(end) == active, f"at a netdev MTU of {mtu}"
+        assert host.device.port("max_payload") == str(mtu - HEADERS)
+        assert host.device.is_active()
+
+
+def test_the_port_is_down_while_nothing_fits(network, driver, kernel_log):
+    host, _ = network.pair(driver, None)
+    end = Endpoint(host)
+    set_mtu(host, 351)
+    assert end.next_event() == e.IBV_EVENT_PORT_ERR
+    assert not host.device.is_active() and active_mtu(end) == 256
+    assert kernel_log.lines(f"{host.device}: port down: the MTU of eth0 is 351, and 352 is the")
+
+    set_mtu(host, 352)
+    wait_until(lambda: end.next_event() == e.IBV_EVENT_PORT_ACTIVE, "PORT_ACTIVE")
+    assert host.device.is_active()
+
+
+def test_a_link_can_be_added_where_nothing_fits(network, driver):
+    host, _ = network.pair(None, None)
+    host.set_mtu(68)
+    device = host.add_device(driver)
+    assert not device.is_active() and device.port("max_payload") == "0"
+
+
+def test_a_write_with_immediate_of_the_offered_mtu_arrives_over_ipv6(network, driver):
+    pair = network.pair(driver, driver)
+    for mtu in (2128, 2144, 4176, 4192):
+        for host in pair:
+            set_mtu(host, mtu)
+        size = active_mtu(Endpoint(pair.a))
+        a, b = connected(pair, version=6, mtu=size.bit_length() - 8)
+        a.memory[:size] = pattern(size)
+        b.post_recv(0)
+        a.post_rdma(e.IBV_WR_RDMA_WRITE_WITH_IMM, b, size, immediate=7)
+        a.complete()
+        assert b.complete()[0].imm_data == 7 and b.memory[:size] == pattern(size)
+
+
+@pytest.mark.parametrize("multicast", (False, True), ids=("unicast", "multicast"))
+def test_a_ud_message_over_the_mtu_never_reaches_the_wire(lab, multicast, kernel_log, network):
+    # A device of its own, whose log is not being rate-limited already.
+    pair = network.pair(lab.driver, lab.driver)
+    a, b = (Endpoint(host, e.IBV_QPT_UD) for host in pair)
+    address, qpn = ("233.252.0.1", 0xFFFFFF) if multicast else (b.ip, b.qpn)
+    if multicast:
+        b.qp.attach_mcast(GID("0000:0000:0000:0000:0000:ffff:e9fc:0001"), 0)
+    ah = a.ah(address)
+    b.post_recv(GRH_SIZE + 2048)
+
+    with Capture(pair.a) as wire:
+        a.post_datagram(ah, qpn, 1025)
+        a.post_datagram(ah, qpn, 1024)
+        a.complete(2)
+        assert b.complete()[0].byte_len == GRH_SIZE + 1024
+    assert len(wire.sent()) == 1 and a.state() == e.IBV_QPS_RTS
+    assert pair.a.device.counter("tx_ud_too_long") == 1
+    assert kernel_log.lines(
+        f"QP {a.qpn}: dropped a UD message of 1025 bytes: the port's MTU is 1024"
+    )
+
+    for _ in range(4):
+        for _ in range(50):
+            a.post_datagram(ah, qpn, 2000)
+        a.complete(50)
+    assert pair.a.device.counter("tx_ud_too_long") == 201
+    assert len(kernel_log.lines("dropped a UD message")) <= 30
+    if multicast:
+        b.qp.detach_mcast(GID("0000:0000:0000:0000:0000:ffff:e9fc:0001"), 0)
+
+
+def test_a_path_mtu_above_the_active_one_is_refused(pair):
+    a, b = (Endpoint(host) for host in pair)
+    with pytest.raises(PyverbsRDMAError) as refusal:
+        a.connect_to(b.ip, b.qpn, mtu=e.IBV_MTU_2048)
+    assert refusal.value.error_code == errno.EINVAL and a.state() == e.IBV_QPS_INIT
+    a.connect_to(b.ip, b.qpn, mtu=e.IBV_MTU_1024)

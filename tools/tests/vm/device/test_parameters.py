@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The module's parameters and metadata."""
+
+from harness.kernel import RUST, is_loaded
+from harness.process import run
+from pyverbs.device import Context
+
+COUNTS = ("max_qp", "max_cq", "max_mr", "max_mw", "max_pd", "max_ah", "max_srq")
+LIMITS = (*COUNTS, "max_qp_rd_atom", "max_sge", "max_inline_data")
+SWITCHES = ("batching", "nic_segmentation", "ecn", "replace_rxe")
+
+
+def test_modinfo(lab):
+    def field(name):
+        return run("modinfo", "-F", name, lab.module.path).output.splitlines()
+
+    assert field("license")[0].startswith("GPL") and field("version")
+    assert "rdma-link-rust_rxe" in field("alias")
+    assert {line.split(":")[0] for line in field("parm")} == {*LIMITS, *SWITCHES}
+
+
+def test_lowered_limits_are_advertised(lab, network):
+    lowered = {name: 10 + index for index, name in enumerate(LIMITS) if name != "max_inline_data"}
+    lab.reload(**lowered)
+    host, _ = network.pair(RUST, None)
+    with Context(name=host.device.name) as context:
+        advertised = context.query_device()
+        assert {name: getattr(advertised, name) for name in lowered} == lowered
+
+
+def test_a_bad_value_fails_the_load_and_is_named(lab, kernel_log):
+    lab.reload()
+    lab.unload()
+    bad = [("max_qp", 0), ("max_mr", 1 << 31), ("max_qp_rd_atom", 129), ("max_sge", 33)]
+    for name, value in [*bad, ("max_inline_data", 513), ("batching", "maybe")]:
+        result = run("insmod", lab.module.path, f"{name}={value}", check=False)
+        assert "Invalid parameters" in result.output and not is_loaded(RUST)
+        assert kernel_log.lines(name)
