@@ -23,9 +23,8 @@ const INITIAL: u32 = BATCH / 2;
 /// Enough to keep both ends busy on a short path. Delay alone never takes the window below it.
 const PIPELINE: u32 = 2 * BATCH;
 
-/// Less than the 1,000 packets that Linux queues by default, in its backlog and in a qdisc.
-const MAX: u32 = 15 * BATCH;
-const _: () = assert!(MAX < Marks::SPAN);
+/// 960: within the requester's sets, and the 1,000 packets that a Linux queue takes by default.
+const MAX: u32 = Marks::SPAN - BATCH;
 
 /// What a peer that discards early packets leaves of the window, since each loss costs all of it.
 const GO_BACK: u32 = BATCH / 2;
