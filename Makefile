@@ -70,7 +70,7 @@ fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test
 	@$(in-root) tools/fuzz/run $(if $(TIME),"$$TIME")
 
-bench: ## Measure against the C driver; ONLY='core scale faults speed', ROUNDS=<count>
+bench: ## Measure against the C driver; ONLY='core scale faults speed sizes', ROUNDS=<count>
 	@scripts/setup demo bench
 	@scripts/vm-module stock
 	@$(in-root) scripts/bench --only "$$ONLY" $(if $(ROUNDS),--rounds "$$ROUNDS")

@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs the benchmark, inside the virtual machine. Writes GROUP.json and GROUP.md for each group."""
+
+import argparse
+import os
+import platform
+import sys
+from pathlib import Path
+
+from harness import kernel
+from harness.process import Failure, Process
+
+from bench.cases import GROUPS
+from bench.model import Case, Results, Run
+from bench.report import report
+from bench.testbed import Testbed
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    parser.add_argument("--only", default="", help=f"some of: {' '.join(GROUPS)}")
+    parser.add_argument("--case", default="", help="only the cases whose names contain this")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=1, help="of traffic in a perftest run")
+    parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
+    parser.add_argument("--module", type=Path, default=Path("results/stock/rust_rxe.ko"))
+    parser.add_argument("--output", type=Path, default=Path("results/bench"))
+    parser.add_argument("--check", action="store_true", help="only check the arguments")
+    arguments = parser.parse_args()
+    arguments.only = arguments.only.replace(",", " ").split() or list(GROUPS)
+    if unknown := set(arguments.only) - set(GROUPS):
+        parser.error(f"no such group: {' '.join(unknown)}; there are: {' '.join(GROUPS)}")
+    if arguments.rounds < 1:
+        parser.error("there must be at least one round")
+    return arguments
+
+
+def describe_machine(driver: str) -> dict[str, str]:
+    processor = Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].splitlines()[0]
+    return {
+        "kernel": platform.release(),
+        "processor": processor,
+        "cpus": f"{os.cpu_count()} {'emulated' if 'TCG' in processor else 'virtual'} CPUs",
+        "driver under test": driver,
+    }
+
+
+def run_once(case: Case, contender: str, log: kernel.KernelLog) -> Run:
+    log.clear()
+    try:
+        sample = case.measure(contender)
+        if reports := log.reports():
+            raise Failure(f"the kernel reported: {reports[0]}")
+    except Failure as failure:
+        for process in list(Process.running):
+            process.kill()
+        return Run(case.name, contender, {}, str(failure))
+    return Run(case.name, contender, sample)
+
+
+def run_group(cases: list[Case], rounds: int, results: Results, path: Path) -> None:
+    log = kernel.KernelLog()
+    for case in cases:
+        if case.point:
+            results.points[case.name] = case.point
+        for number in range(rounds):
+            # Nobody always goes first.
+            for contender in case.contenders[:: -1 if number % 2 else 1]:
+                run = run_once(case, contender, log)
+                results.runs.append(run)
+                figures = ", ".join(f"{value:.4g} {name}" for name, value in run.sample.items())
+                outcome = f"FAILED: {run.failure}" if run.failure else figures
+                print(f"{case.name} [{number + 1}/{rounds}] {contender}: {outcome}", flush=True)
+        results.save(path)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.check:
+        return
+    kernel.require_virtual_machine()
+    testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)
+    reports = []
+    for group in arguments.only:
+        cases = [case for case in GROUPS[group](testbed) if arguments.case in case.name]
+        results = Results(describe_machine(arguments.driver))
+        run_group(cases, arguments.rounds, results, arguments.output / f"{group}.json")
+        heading = f"## {group}: {arguments.rounds} rounds on {results.machine['cpus']}"
+        reports.append(f"{heading}\n\n{report(results, cases)}")
+        (arguments.output / f"{group}.md").write_text(reports[-1])
+    sys.stdout.write("\n" + "\n".join(reports))
+
+
+if __name__ == "__main__":
+    main()

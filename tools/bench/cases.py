@@ -1,0 +1,136 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The cases of each group, and their targets."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from bench import nvme
+from bench.model import (
+    BANDWIDTH,
+    C_TO_US,
+    MEDIAN,
+    RATE,
+    SIW,
+    TAIL,
+    TCP,
+    US,
+    US_TO_C,
+    C,
+    Case,
+    Target,
+    no_worse,
+)
+from bench.objects import objects
+from bench.testbed import Link, Testbed
+from bench.traffic import (
+    RESENT,
+    Bandwidth,
+    Latency,
+    latency_beside_a_stream,
+    resends_with_busy_cpus,
+)
+
+EVERYONE = (US, C, SIW, TCP)
+MIXED = (US_TO_C, C_TO_US)
+WITH_THE_C_PEER = tuple(no_worse(BANDWIDTH, contender) for contender in MIXED)
+SIZES = {"64 B": 64, "4 KiB": 4096, "64 KiB": 1 << 16, "1 MiB": 1 << 20}
+
+
+def times_c(factor: float) -> tuple[Target, ...]:
+    return (Target(BANDWIDTH, factor),)
+
+
+def core(testbed: Testbed) -> Iterator[Case]:
+    """Bandwidth and latency over veth."""
+    for verb in ("write", "read", "send"):
+        contenders = EVERYONE if verb == "write" else (US, C)
+        yield Case(f"64 KiB {verb}", Bandwidth(testbed, verb), contenders, times_c(2) + times_c(6))
+    for verb in ("write", "read", "send"):
+        halved = () if verb == "read" else (Target(MEDIAN, 0.5, at_most=True),)
+        targets = (no_worse(MEDIAN), *halved, no_worse(TAIL))
+        yield Case(f"64 B {verb} latency", Latency(testbed, verb), targets=targets)
+
+
+def scale(testbed: Testbed) -> Iterator[Case]:
+    """The cost of many objects, and of large ones."""
+    measure = partial(objects, testbed, Link())
+    small = Target("KiB/QP", 14, baseline=None, at_most=True)
+    for count in (1000, 10000):
+        targets = (no_worse("s to create"), no_worse("s to connect"), small, no_worse("KiB/QP"))
+        yield Case(f"{count} QP pairs", partial(measure, "qps", count), targets=targets)
+    quick = (no_worse("s to register"),)
+    for count in (1000, 10000):
+        yield Case(f"{count} regions", partial(measure, "regions", count), targets=quick)
+    for size in (100, 1024):
+        yield Case(f"a region of {size} MiB", partial(measure, "region", size), targets=quick)
+
+
+def faults(testbed: Testbed) -> Iterator[Case]:
+    """Goodput through a bridge that loses, reorders, delays or queues."""
+    narrow = "tbf rate 100mbit burst 32k limit 64k"
+    fills_the_link = Target(BANDWIDTH, 9.5, baseline=None)
+    for verb, factor in (("write", 4), ("read", 3)):
+        clean = f"{verb}, clean bridge"
+        # The name, the queue, the C driver's rough MiB/s, the target, and the loss to plot.
+        networks: list[tuple[str, str, float, tuple[Target, ...], float | None]] = [
+            ("clean bridge", "", 30, (), 0),
+            ("0.1% loss", "netem loss 0.1%", 25, (Target(BANDWIDTH, 0.8, US, US, clean),), 0.1),
+            ("1% loss", "netem loss 1%", 6, times_c(factor), 1),
+            ("5% loss", "netem loss 5%", 1, times_c(8), 5),
+            ("1% reordered", "netem delay 1ms reorder 1%", 6, times_c(3), None),
+            ("10 ms delay", "netem delay 10ms", 6, times_c(factor), None),
+            ("100 Mbit/s", narrow, 6, (fills_the_link,), None),
+        ]
+        for name, queue, guess, targets, loss in networks:
+            stream = Bandwidth(testbed, verb, link=Link(faults=queue), first_guess=guess)
+            point = ("loss", loss) if verb == "write" and loss is not None else None
+            contenders = (*(EVERYONE if point else (US, C)), *(MIXED if queue else ()))
+            targets += WITH_THE_C_PEER if queue else ()
+            yield Case(f"{verb}, {name}", stream, contenders, targets, point)
+        yield Case(
+            f"{verb}, 100 Mbit/s, 4 QPs",
+            partial(objects, testbed, Link(faults=narrow), verb, 4),
+            (US, C, *MIXED),
+            (fills_the_link, Target("least share", 0.5, baseline=None), *WITH_THE_C_PEER),
+        )
+    yield Case(
+        "write, clean link, busy CPUs",
+        partial(resends_with_busy_cpus, testbed, Bandwidth(testbed, "write")),
+        (US,),
+        (Target(RESENT, 0.1, baseline=None, at_most=True),),
+    )
+
+
+def speed(testbed: Testbed) -> Iterator[Case]:
+    """Other links and loads, and NVMe over Fabrics."""
+    write = partial(Bandwidth, testbed, "write")
+    with_tcp = (US, C, TCP)
+    yield Case("MTU 9000", write(link=Link(mtu=9000)), with_tcp, times_c(3))
+    yield Case("frame by frame", write(link=Link(frame_by_frame=True)), with_tcp, times_c(2))
+    yield Case("8 QPs", write(qps=8), with_tcp, times_c(4))
+    yield Case("both directions", write(options=["-b"]), with_tcp, times_c(4))
+    yield Case("one device", write(link=Link(one_device=True)), targets=times_c(6))
+    yield Case("the C driver as the peer", write(), (C, *MIXED), WITH_THE_C_PEER)
+    yield Case("1000 busy QPs", write(qps=1000), (US,), (Target(BANDWIDTH, 0.7, US, US, "8 QPs"),))
+    yield Case("64 B writes", write(size=64), targets=(Target(RATE, 3),))
+    beside = partial(latency_beside_a_stream, testbed)
+    yield Case("64 B latency beside a stream", beside, targets=(no_worse(MEDIAN),))
+    storage = (Target(nvme.SEQUENTIAL, 3), Target(nvme.RANDOM, 1.5))
+    yield Case("NVMe-oF", partial(nvme.nvme, testbed), targets=storage)
+
+
+def sizes(testbed: Testbed) -> Iterator[Case]:
+    """Bandwidth and latency against the size of a message."""
+    for name, size in SIZES.items():
+        stream = Bandwidth(testbed, "write", size)
+        ahead = (Target(BANDWIDTH, 1, SIW),)
+        yield Case(f"write bandwidth at {name}", stream, EVERYONE, ahead, ("bandwidth", size))
+    for name, size in SIZES.items():
+        pingpong = Latency(testbed, "send", size, count=1000)
+        ahead = (Target(MEDIAN, 1, SIW, at_most=True),)
+        yield Case(f"send latency at {name}", pingpong, EVERYONE, ahead, ("latency", size))
+
+
+GROUPS: dict[str, Callable[[Testbed], Iterator[Case]]] = {
+    group.__name__: group for group in (core, scale, faults, speed, sizes)
+}

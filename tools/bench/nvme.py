@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""NVMe over Fabrics under fio, with a RAM disk behind the target.
+
+The host and the target exist only in the initial namespace. So both devices are there, and routing
+rules send what is addressed to the other over the veth. The drivers cannot share a namespace's UDP
+port, so each run sets the whole thing up.
+"""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+from harness.network import Device
+from harness.process import run, wait_until
+
+from bench.model import Sample
+from bench.testbed import Testbed
+
+SEQUENTIAL, RANDOM = "128 KiB sequential MiB/s", "4 KiB random IOPS"
+ADDRESSES = ("203.0.113.1", "203.0.113.2")
+SUBSYSTEM = "nqn.2026-01.example:bench"
+
+
+def _ip(*commands: str) -> None:
+    run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
+
+
+def _add_devices(undo: ExitStack, driver: str) -> None:
+    _ip(
+        "link add nvme0 address 02:00:00:00:02:00 type veth"
+        " peer name nvme1 address 02:00:00:00:02:01",
+        "rule add priority 100 lookup local",
+        "rule delete priority 0",
+    )
+    undo.callback(
+        _ip, "link delete nvme0", "rule add priority 0 lookup local", "rule delete priority 100"
+    )
+    for side, (own, peer) in enumerate((ADDRESSES, ADDRESSES[::-1])):
+        netdev, table = f"nvme{side}", side + 1
+        Path("/proc/sys/net/ipv4/conf", netdev, "accept_local").write_text("1")
+        rules = [f"priority 10 to {peer} {by} lookup {table}" for by in ("iif lo", f"oif {netdev}")]
+        _ip(
+            f"link set {netdev} up",
+            f"address add {own}/32 dev {netdev}",
+            f"route add {peer} dev {netdev} src {own} table {table}",
+            f"neighbour add {peer} lladdr 02:00:00:00:02:0{1 - side} dev {netdev} nud permanent",
+            *(f"rule add {rule}" for rule in rules),
+        )
+        undo.callback(_ip, *(f"rule delete {rule}" for rule in rules))
+    for side, address in enumerate(ADDRESSES):
+        device = Device(f"rxe_nvme{side}")
+        run("rdma", "link", "add", device, "type", driver, "netdev", f"nvme{side}")
+        undo.callback(run, "rdma", "link", "delete", device)
+        device.gid_index(address)
+
+
+def _configure(undo: ExitStack, folder: Path, **settings: str) -> Path:
+    folder.mkdir()
+    undo.callback(folder.rmdir)
+    for name, value in settings.items():
+        (folder / name).write_text(value)
+    return folder
+
+
+def _connect(undo: ExitStack) -> Path:
+    target = Path("/sys/kernel/config/nvmet")
+    subsystem = _configure(undo, target / "subsystems" / SUBSYSTEM, attr_allow_any_host="1")
+    _configure(undo, subsystem / "namespaces/1", device_path="/dev/ram0", enable="1")
+    address = {"addr_adrfam": "ipv4", "addr_traddr": ADDRESSES[1], "addr_trsvcid": "4420"}
+    link = _configure(undo, target / "ports/1", addr_trtype="rdma", **address) / "subsystems/bench"
+    link.symlink_to(subsystem)
+    undo.callback(link.unlink)
+    run("nvme", "connect", "-t", "rdma", "-a", ADDRESSES[1], "-w", ADDRESSES[0], "-n", SUBSYSTEM)
+    undo.callback(run, "nvme", "disconnect", "-n", SUBSYSTEM)
+    return wait_until(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
+
+
+def nvme(testbed: Testbed, contender: str) -> Sample:
+    """Reads and writes in equal parts, at depth 32."""
+    driver = testbed.drivers[contender][0]
+    assert driver is not None
+    testbed.module.provide(driver)
+    run("modprobe", "brd", "rd_nr=1", "rd_size=65536")
+    run("modprobe", "-a", "nvmet_rdma", "nvme_rdma")
+    with ExitStack() as undo:
+        _add_devices(undo, driver)
+        output = run(
+            *("fio", "--output-format=json", f"--filename={_connect(undo)}", "--direct=1"),
+            *("--ioengine=libaio", "--iodepth=32", "--time_based", "--runtime=2", "--stonewall"),
+            *("--name=sequential", "--rw=rw", "--bs=128k"),
+            *("--name=random", "--rw=randrw", "--bs=4k"),
+        ).output
+    sequential, random = json.loads(output[output.index("{") :])["jobs"]
+    return {
+        SEQUENTIAL: (sequential["read"]["bw"] + sequential["write"]["bw"]) / 1024,
+        RANDOM: random["read"]["iops"] + random["write"]["iops"],
+    }

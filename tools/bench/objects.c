@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Measures the cost of many verbs objects, and how QPs share a link. Prints "VALUE METRIC" lines.
+ *
+ * Usage: objects DEVICE GID_INDEX DEVICE GID_INDEX MODE AMOUNT
+ *
+ *   qps          AMOUNT connected pairs
+ *   regions      AMOUNT regions of one page
+ *   region       one region of AMOUNT MiB
+ *   write, read  AMOUNT QPs that stream 64 KiB messages
+ */
+#include <err.h>
+#include <infiniband/verbs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+#define MUST(call) ({ __auto_type ok_ = (call); if (!ok_) err(1, "%s", #call); ok_; })
+
+enum { PAGE = 4096, MESSAGE = 65536, DEPTH = 16, STREAM_SECONDS = 2 };
+
+struct host {
+	struct ibv_pd *pd;
+	struct ibv_cq *cq;
+	union ibv_gid gid;
+	int gid_index;
+};
+
+static struct host hosts[2];
+
+static double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+static long kernel_kib(void)
+{
+	FILE *file = MUST(fopen("/proc/meminfo", "r"));
+	long total = 0, value;
+	char name[64];
+
+	while (fscanf(file, "%63s %ld%*[^\n]", name, &value) == 2)
+		if (!strcmp(name, "Slab:") || !strcmp(name, "VmallocUsed:") || !strcmp(name, "Percpu:"))
+			total += value;
+	fclose(file);
+	return total;
+}
+
+static double busy_seconds(void)
+{
+	FILE *file = MUST(fopen("/proc/stat", "r"));
+	long user, system, irq, softirq;
+
+	MUST(fscanf(file, "cpu %ld %*d %ld %*d %*d %ld %ld", &user, &system, &irq, &softirq) == 4);
+	fclose(file);
+	return (double)(user + system + irq + softirq) / sysconf(_SC_CLK_TCK);
+}
+
+static char *memory(size_t length)
+{
+	char *start = mmap(NULL, length, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+	MUST(start != MAP_FAILED);
+	return start;
+}
+
+static void open_host(struct host *host, const char *name, int gid_index)
+{
+	struct ibv_device **device = MUST(ibv_get_device_list(NULL));
+	struct ibv_context *context;
+
+	while (strcmp(ibv_get_device_name(MUST(*device)), name))
+		device++;
+	context = MUST(ibv_open_device(*device));
+	host->pd = MUST(ibv_alloc_pd(context));
+	host->cq = MUST(ibv_create_cq(context, 4096, NULL, NULL, 0));
+	host->gid_index = gid_index;
+	MUST(!ibv_query_gid(context, 1, gid_index, &host->gid));
+}
+
+/* Element 2n is on the first host, and its peer, 2n + 1, on the second. */
+static struct ibv_qp **create_pairs(int pairs)
+{
+	struct ibv_qp **qps = MUST(calloc(2 * pairs, sizeof(*qps)));
+
+	for (int i = 0; i < 2 * pairs; i++) {
+		struct host *host = &hosts[i % 2];
+		struct ibv_qp_init_attr init = {
+			.send_cq = host->cq, .recv_cq = host->cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1,
+			.cap = { .max_send_wr = DEPTH, .max_recv_wr = DEPTH,
+				 .max_send_sge = 1, .max_recv_sge = 1 },
+		};
+
+		qps[i] = MUST(ibv_create_qp(host->pd, &init));
+	}
+	return qps;
+}
+
+static void connect_pairs(struct ibv_qp **qps, int pairs)
+{
+	for (int i = 0; i < 2 * pairs; i++) {
+		struct ibv_qp_attr attr = {
+			.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = ACCESS,
+			.path_mtu = IBV_MTU_1024, .dest_qp_num = qps[i ^ 1]->qp_num,
+			.max_dest_rd_atomic = DEPTH, .max_rd_atomic = DEPTH, .min_rnr_timer = 12,
+			.timeout = 14, .retry_cnt = 7, .rnr_retry = 7,
+			.ah_attr = { .is_global = 1, .port_num = 1,
+				     .grh = { .dgid = hosts[(i ^ 1) % 2].gid, .hop_limit = 64,
+					      .sgid_index = hosts[i % 2].gid_index } },
+		};
+
+		MUST(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+				    IBV_QP_ACCESS_FLAGS));
+		attr.qp_state = IBV_QPS_RTR;
+		MUST(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
+				    IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+				    IBV_QP_MIN_RNR_TIMER));
+		attr.qp_state = IBV_QPS_RTS;
+		MUST(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
+				    IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+	}
+}
+
+static void measure_qps(int pairs)
+{
+	long kib = kernel_kib();
+	double start = now(), busy;
+	struct ibv_qp **qps = create_pairs(pairs);
+
+	printf("%f s to create\n", now() - start);
+	start = now();
+	connect_pairs(qps, pairs);
+	printf("%f s to connect\n", now() - start);
+	printf("%f KiB/QP\n", (kernel_kib() - kib) / (2.0 * pairs));
+	busy = busy_seconds();
+	sleep(1);
+	printf("%f %% CPU when idle\n", 100 * (busy_seconds() - busy));
+}
+
+static void measure_regions(int count, size_t length)
+{
+	char *start = memory(count * length);
+	long kib = kernel_kib();
+	double began = now();
+
+	for (int i = 0; i < count; i++)
+		MUST(ibv_reg_mr(hosts[0].pd, start + i * length, length, ACCESS));
+	printf("%f s to register\n", now() - began);
+	printf("%ld KiB in the kernel\n", kernel_kib() - kib);
+}
+
+static void measure_shares(int pairs, enum ibv_wr_opcode opcode)
+{
+	struct ibv_mr *local = MUST(ibv_reg_mr(hosts[0].pd, memory(MESSAGE), MESSAGE, ACCESS));
+	struct ibv_mr *remote = MUST(ibv_reg_mr(hosts[1].pd, memory(MESSAGE), MESSAGE, ACCESS));
+	struct ibv_sge sge = { (uintptr_t)local->addr, MESSAGE, local->lkey };
+	struct ibv_send_wr *refused, request = {
+		.sg_list = &sge, .num_sge = 1, .opcode = opcode,
+		.wr.rdma = { (uintptr_t)remote->addr, remote->rkey },
+	};
+	struct ibv_qp **qps = create_pairs(pairs);
+	long *done = MUST(calloc(pairs, sizeof(*done))), total = 0, least;
+	double start;
+
+	connect_pairs(qps, pairs);
+	start = now();
+	for (int i = 0; i < pairs * DEPTH; i++) {
+		request.wr_id = i % pairs;
+		MUST(!ibv_post_send(qps[2 * request.wr_id], &request, &refused));
+	}
+	while (now() < start + STREAM_SECONDS) {
+		struct ibv_wc completion;
+
+		if (ibv_poll_cq(hosts[0].cq, 1, &completion) != 1)
+			continue;
+		if (completion.status != IBV_WC_SUCCESS)
+			errx(1, "a request failed: %s", ibv_wc_status_str(completion.status));
+		request.wr_id = completion.wr_id;
+		done[request.wr_id]++;
+		total++;
+		MUST(!ibv_post_send(qps[2 * request.wr_id], &request, &refused));
+	}
+	least = MUST(total);
+	for (int i = 0; i < pairs; i++)
+		least = done[i] < least ? done[i] : least;
+	printf("%f MiB/s\n", total * (MESSAGE / 1048576.0) / STREAM_SECONDS);
+	printf("%f least share\n", (double)least * pairs / total);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 7)
+		errx(2, "usage: objects DEVICE GID_INDEX DEVICE GID_INDEX MODE AMOUNT");
+	const char *mode = argv[5];
+	int amount = atoi(argv[6]);
+
+	open_host(&hosts[0], argv[1], atoi(argv[2]));
+	open_host(&hosts[1], argv[3], atoi(argv[4]));
+	if (!strcmp(mode, "qps"))
+		measure_qps(amount);
+	else if (!strcmp(mode, "regions"))
+		measure_regions(amount, PAGE);
+	else if (!strcmp(mode, "region"))
+		measure_regions(1, (size_t)amount << 20);
+	else if (!strcmp(mode, "write"))
+		measure_shares(amount, IBV_WR_RDMA_WRITE);
+	else if (!strcmp(mode, "read"))
+		measure_shares(amount, IBV_WR_RDMA_READ);
+	else
+		errx(2, "no such mode: %s", mode);
+	return 0;
+}

@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The hosts that the contenders run on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import kernel
+from harness.kernel import Module
+from harness.network import Network, Pair
+from harness.process import run
+
+from bench.model import C_TO_US, SIW, TCP, US, US_TO_C, C
+
+SIW_MODULE = Path("/opt/rust_rxe/siw/siw.ko")
+
+
+@dataclass(frozen=True)
+class Link:
+    mtu: int = 1500
+    # Segmentation offload off and GRO on, so that the link carries one frame at a time.
+    frame_by_frame: bool = False
+    # A queue for both directions of a bridge between the hosts; "" is a clean bridge.
+    faults: str | None = None
+    one_device: bool = False
+
+
+class Testbed:
+    """Makes each pair of hosts when it is first needed, and keeps it."""
+
+    def __init__(self, module: Module, our_driver: str, seconds: float) -> None:
+        self.seconds = seconds
+        self.module = module
+        self.network = Network(module)
+        self.drivers: dict[str, tuple[str | None, str | None]] = {
+            US: (our_driver, our_driver),
+            C: (kernel.C, kernel.C),
+            US_TO_C: (our_driver, kernel.C),
+            C_TO_US: (kernel.C, our_driver),
+            SIW: (None, None),
+            TCP: (None, None),
+        }
+        self._pairs: dict[tuple[str, int, bool], Pair] = {}
+        self._faults: dict[str, str] = {}
+
+    def pair(self, contender: str, link: Link) -> Pair:
+        key = (contender, link.mtu, link.faults is not None)
+        if key not in self._pairs:
+            self._pairs[key] = self._make(*key)
+        pair = self._pairs[key]
+        if link.faults is None:
+            pair.set_offloads(not link.frame_by_frame, gro=link.frame_by_frame)
+        elif self._faults.get(pair.a.name, "") != link.faults:
+            pair.set_faults(link.faults or None)
+            self._faults[pair.a.name] = link.faults
+        return Pair(pair.a, pair.a) if link.one_device else pair
+
+    def _make(self, contender: str, mtu: int, bridged: bool) -> Pair:
+        pair = self.network.pair(*self.drivers[contender], mtu, bridged)
+        if contender == SIW:
+            if not kernel.is_loaded("siw"):
+                self.module.load_dependencies(SIW_MODULE)
+                run("insmod", SIW_MODULE)
+            for host in pair:
+                host.add_device("siw")
+        return pair
