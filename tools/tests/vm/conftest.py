@@ -4,7 +4,6 @@
 from pathlib import Path
 
 import pytest
-
 from harness import kernel
 from harness.kernel import RUST, C, KernelLog, Module
 from harness.network import Network
@@ -83,8 +82,14 @@ class Lab:
 def lab(request):
     options = request.config.option
     lab = Lab(Module(options.module), options.driver)
+    finds_leaks = kernel.KMEMLEAK.exists()
+    if finds_leaks:
+        kernel.KMEMLEAK.write_text("scan=off")
     yield lab
     lab.unload()
+    if finds_leaks:
+        leaked = kernel.leaks()
+        assert not leaked, f"leaked at some time in this run:\n{leaked}"
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,14 @@
 
 import os
 import re
+import time
 from pathlib import Path
 
 from harness.process import run
 
 RUST = "rust_rxe"
 C = "rxe"
+KMEMLEAK = Path("/sys/kernel/debug/kmemleak")
 
 _REPORT = re.compile(
     r"WARNING:|\bBUG\b|Oops|Call Trace:|cut here|blocked for more than|detected stall"
@@ -49,6 +51,17 @@ class KernelLog:
         self._lines.clear()
 
 
+def leaks() -> str:
+    """What kmemleak finds that it has not reported before. Needs the debug kernel."""
+    # It ignores objects younger than five seconds, and reports one only when a second scan agrees.
+    time.sleep(5)
+    for _ in range(2):
+        KMEMLEAK.write_text("scan")
+    found = KMEMLEAK.read_text()
+    KMEMLEAK.write_text("clear")
+    return found
+
+
 def is_loaded(module: str) -> bool:
     return Path("/sys/module", module, "initstate").exists()
 
@@ -65,10 +78,13 @@ class Module:
         self.path = path
         self.parameters: dict[str, object] = {}
 
+    @staticmethod
+    def load_dependencies(path: Path) -> None:
+        needed = run("modinfo", "-F", "depends", path).output.strip().split(",")
+        run("modprobe", "-a", "ib_uverbs", *filter(None, needed))
+
     def load(self, **parameters: object) -> None:
-        if not is_loaded("ib_uverbs") or not is_loaded("udp_tunnel"):
-            needed = run("modinfo", "-F", "depends", self.path).output.strip().split(",")
-            run("modprobe", "-a", "ib_uverbs", *filter(None, needed))
+        self.load_dependencies(self.path)
         run("insmod", self.path, *(f"{name}={value}" for name, value in parameters.items()))
         self.parameters = parameters
 

@@ -52,12 +52,13 @@ class Device:
                     return index
         return None
 
-    def gid_index(self, address: str) -> int:
+    def gid_index(self, address: str, timeout: float = 20) -> int:
         """The index of an address, once the core has entered it."""
-        wait_until(lambda: self.find_gid(address) is not None, f"a GID for {address} on {self}")
-        index = self.find_gid(address)
-        assert index is not None
-        return index
+
+        def found() -> list[int]:
+            return [] if (index := self.find_gid(address)) is None else [index]
+
+        return wait_until(found, f"a GID for {address} on {self}", timeout)[0]
 
     def counter(self, name: str) -> int:
         self._stop_caching_counters()

@@ -141,6 +141,9 @@ def start_perftest(
         words = [*prefix, program, "-d", host.device, "-p", port, "-F", *options]
         if not cm:
             return [*words, "-x", host.gid_index(version)]
+        if host.driver == "siw":
+            # Its devices would all try to listen on one wildcard TCP port.
+            words += ["--bind_source_ip", host.address(version)]
         return [*words, "-R", *(["--ipv6-addr"] if version == 6 else [])]
 
     address = server.address(version if cm else 4)

@@ -27,6 +27,9 @@ ALL_ACCESS = e.IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS
 QKEY = 0x11111111
 GRH_SIZE = 40
 
+# Lets the objects of a device that has been removed be destroyed without an error.
+os.environ["RDMAV_ALLOW_DISASSOC_DESTROY"] = "1"
+
 
 def pattern(length, seed=0):
     return random.Random(seed).randbytes(length)
@@ -58,11 +61,12 @@ class Endpoint:
         address=None,
         max_sge=4,
         max_inline=0,
+        wait_for_gid=20,
     ):
         self.host, self.qp_type, self.access = host, qp_type, access
         self.device = device or host.device
         self.ip = address or host.address(version)
-        self.gid_index = self.device.gid_index(self.ip)
+        self.gid_index = self.device.gid_index(self.ip, wait_for_gid)
         others = _event_descriptors()
         with host.entered():
             self.context = Context(name=self.device.name)
@@ -113,13 +117,17 @@ class Endpoint:
                 mask | e.IBV_QP_ACCESS_FLAGS, qp_state=e.IBV_QPS_INIT, qp_access_flags=self.access
             )
 
-    def route(self, ip, hop_limit=64, **options):
+    def reset(self):
+        self.modify(e.IBV_QP_STATE, qp_state=e.IBV_QPS_RESET)
+        self._initialise()
+
+    def route(self, ip, hop_limit=64, service_level=0, **options):
         """The address attributes for a peer. Options: traffic_class, flow_label."""
         packed = ipaddress.IPv6Address(ip if ":" in ip else f"::ffff:{ip}").packed
         header = GlobalRoute(
             dgid=GID(packed.hex(":", 2)), sgid_index=self.gid_index, hop_limit=hop_limit, **options
         )
-        return AHAttr(is_global=1, gr=header, port_num=1)
+        return AHAttr(is_global=1, gr=header, sl=service_level, port_num=1)
 
     def ah(self, ip, **options):
         self._handles.append(AH(self.pd, attr=self.route(ip, **options)))
