@@ -93,7 +93,8 @@ impl ReplySlot {
             }
             if index < self.sent {
                 cx.count_resent();
-            } else if index == self.sent {
+            }
+            if index == self.sent {
                 self.sent = next;
             }
             self.repeat_next = next;

@@ -13,7 +13,7 @@ use sim::{
 };
 use std::time::Instant;
 
-const PACKETS: u64 = 2_000_000;
+const PACKETS: u64 = 300_000;
 const DEPTH: usize = 64;
 
 /// Streams `operation`, and returns nanoseconds for each packet that carries data.
