@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m := rust_rxe.o
+rust_rxe-y := rust_rxe/rust_rxe.o rust_rxe/abstractions/helpers.o
+
+# `kernel::bindings` has no RDMA or packet types, and their layouts follow the kernel's
+# configuration, so they are generated here. bindgen adds an assertion for each layout.
+bindings := $(obj)/bindings_generated.rs
+targets += bindings_generated.rs
+
+# libclang rejects some of GCC's code generation flags, so it gets only what decides layouts.
+bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(modname_flags) $(basename_flags) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -fms-% -funsigned-char -fshort-wchar -fsanitize=kernel-address, $(c_flags)) \
+	-w -fno-builtin -D__BINDGEN__ -DMODULE
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = $(BINDGEN) $< $(shell grep -v '^\#' $(word 2,$^)) -o $@ -- $(bindgen_c_flags); \
+	sed -Ei 's/pub fn rxe_helper_(\w+)/$(pound)[link_name = "rxe_helper_\1"] pub fn \1/' $@
+
+$(bindings): $(src)/rust_rxe/abstractions/helpers.c $(src)/rust_rxe/abstractions/bindgen_parameters FORCE
+	$(call if_changed_dep,bindgen)
+
+$(obj)/rust_rxe/rust_rxe.o: $(bindings)
+export RUST_RXE_BINDINGS := $(abspath $(bindings))

@@ -1,0 +1,568 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Inline functions and macros that the abstractions call. Each helper only forwards. bindgen
+ * reads this file too, and Rust sees the helpers without their prefix.
+ */
+
+#include <linux/crc32.h>
+#include <linux/hmm.h>
+#include <linux/hrtimer.h>
+#include <linux/if_arp.h>
+#include <linux/igmp.h>
+#include <linux/inetdevice.h>
+#include <linux/module.h>
+#include <linux/namei.h>
+#include <linux/random.h>
+#include <linux/ratelimit.h>
+#include <linux/vmalloc.h>
+#include <net/addrconf.h>
+#include <net/gso.h>
+#include <net/ip6_checksum.h>
+#include <net/ip6_route.h>
+#include <net/route.h>
+#include <net/udp_tunnel.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_mad.h>
+#include <rdma/ib_sysfs.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_netlink.h>
+#include <rdma/uverbs_ioctl.h>
+
+#if !defined(CONFIG_INFINIBAND_VIRT_DMA) || !defined(CONFIG_INFINIBAND_ON_DEMAND_PAGING) || \
+	!IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS) || !defined(CONFIG_IPV6) || \
+	!IS_ENABLED(CONFIG_NET_UDP_TUNNEL) || !IS_ENABLED(CONFIG_CRC32)
+#error "rust_rxe needs INFINIBAND_{VIRT_DMA,ON_DEMAND_PAGING,USER_ACCESS}, IPV6, NET_UDP_TUNNEL and CRC32"
+#endif
+
+#ifdef __BINDGEN__
+/* Macros that bindgen cannot evaluate. */
+const gfp_t RXE_CONST_GFP_SHARED_RING = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL;
+const gfp_t RXE_CONST_GFP_PACKET = GFP_ATOMIC | __GFP_NOWARN;
+const gfp_t RXE_CONST_GFP_PACKET_PAGES = GFP_ATOMIC | __GFP_NOWARN | __GFP_COMP | __GFP_ZERO;
+const vm_flags_t RXE_CONST_VM_FIXED_MAPPING = VM_DONTEXPAND | VM_DONTDUMP;
+const vm_flags_t RXE_CONST_VM_SHARED = VM_SHARED;
+const u32 RXE_CONST_ROCE_V2_PORT = RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
+const u32 RXE_CONST_LL_MAX_HEADER = LL_MAX_HEADER;
+const u32 RXE_CONST_MAX_SKB_FRAGS = MAX_SKB_FRAGS;
+const u32 RXE_CONST_UDP_MAX_SEGMENTS = UDP_MAX_SEGMENTS;
+const u32 RXE_CONST_MSG_DONTWAIT = MSG_DONTWAIT;
+const int RXE_CONST_NLDEV_ATTR_DRIVER = RDMA_NLDEV_ATTR_DRIVER;
+const u64 RXE_CONST_NETIF_F_GSO_UDP_L4 = NETIF_F_GSO_UDP_L4;
+const u64 RXE_CONST_NETIF_F_SG_CSUM = NETIF_F_SG | NETIF_F_HW_CSUM;
+#endif
+
+#define HELPER(type, name, ...)			\
+	type rxe_helper_##name(__VA_ARGS__);	\
+	type rxe_helper_##name(__VA_ARGS__)
+
+/* Locks, contexts and sysfs */
+
+HELPER(void, spin_lock_bh, spinlock_t *lock)
+{
+	spin_lock_bh(lock);
+}
+
+HELPER(int, spin_trylock_bh, spinlock_t *lock)
+{
+	return spin_trylock_bh(lock);
+}
+
+HELPER(void, spin_unlock_bh, spinlock_t *lock)
+{
+	spin_unlock_bh(lock);
+}
+
+HELPER(void, rwlock_init, rwlock_t *lock, const char *name, struct lock_class_key *key)
+{
+	rwlock_init(lock);
+	lockdep_set_class_and_name(lock, key, name);
+}
+
+HELPER(void, read_lock_bh, rwlock_t *lock)
+{
+	read_lock_bh(lock);
+}
+
+HELPER(void, read_unlock_bh, rwlock_t *lock)
+{
+	read_unlock_bh(lock);
+}
+
+HELPER(void, write_lock_bh, rwlock_t *lock)
+{
+	write_lock_bh(lock);
+}
+
+HELPER(void, write_unlock_bh, rwlock_t *lock)
+{
+	write_unlock_bh(lock);
+}
+
+HELPER(void, local_bh_disable, void)
+{
+	local_bh_disable();
+}
+
+HELPER(void, local_bh_enable, void)
+{
+	local_bh_enable();
+}
+
+HELPER(bool, irqs_disabled, void)
+{
+	return irqs_disabled();
+}
+
+HELPER(bool, in_hardirq, void)
+{
+	return in_hardirq();
+}
+
+HELPER(struct workqueue_struct *, alloc_workqueue, const char *name, unsigned int flags)
+{
+	return alloc_workqueue("%s", flags, 0, name);
+}
+
+HELPER(void, ratelimit_state_init, struct ratelimit_state *state, int seconds, int burst)
+{
+	ratelimit_state_init(state, seconds * HZ, burst);
+	ratelimit_set_flags(state, RATELIMIT_MSG_ON_RELEASE);
+}
+
+HELPER(int, notifier_from_errno, int error)
+{
+	return notifier_from_errno(error);
+}
+
+HELPER(void, sysfs_attr_init, struct attribute *attribute)
+{
+	sysfs_attr_init(attribute);
+}
+
+HELPER(void, attribute_group_set_attrs, struct attribute_group *group, struct attribute **attrs)
+{
+	group->attrs = attrs;
+}
+
+HELPER(void, device_attribute_set_show, struct device_attribute *attribute,
+       ssize_t (*show)(struct device *, struct device_attribute *, char *))
+{
+	attribute->show = show;
+}
+
+/* Memory */
+
+HELPER(void *, __vmalloc, unsigned long size, gfp_t flags)
+{
+	return __vmalloc(size, flags);
+}
+
+HELPER(struct page *, alloc_pages, gfp_t flags, unsigned int order)
+{
+	return alloc_pages(flags, order);
+}
+
+HELPER(void, get_page, struct page *page)
+{
+	get_page(page);
+}
+
+HELPER(void, put_page, struct page *page)
+{
+	put_page(page);
+}
+
+HELPER(int, page_ref_count, const struct page *page)
+{
+	return page_ref_count(page);
+}
+
+HELPER(void *, page_address, const struct page *page)
+{
+	return page_address(page);
+}
+
+HELPER(struct page *, virt_to_page, const void *address)
+{
+	return virt_to_page(address);
+}
+
+HELPER(struct page *, hmm_pfn_to_page, unsigned long pfn)
+{
+	return hmm_pfn_to_page(pfn);
+}
+
+HELPER(struct mm_struct *, current_mm, void)
+{
+	return current->mm;
+}
+
+HELPER(bool, mmget_not_zero, struct mm_struct *mm)
+{
+	return mmget_not_zero(mm);
+}
+
+HELPER(void, mmap_read_lock, struct mm_struct *mm)
+{
+	mmap_read_lock(mm);
+}
+
+HELPER(void, mmap_read_unlock, struct mm_struct *mm)
+{
+	mmap_read_unlock(mm);
+}
+
+HELPER(bool, mmu_interval_read_retry, struct mmu_interval_notifier *notifier,
+       unsigned long sequence)
+{
+	return mmu_interval_read_retry(notifier, sequence);
+}
+
+HELPER(void, mmu_interval_set_seq, struct mmu_interval_notifier *notifier, unsigned long sequence)
+{
+	mmu_interval_set_seq(notifier, sequence);
+}
+
+HELPER(bool, mmu_notifier_range_blockable, const struct mmu_notifier_range *range)
+{
+	return mmu_notifier_range_blockable(range);
+}
+
+HELPER(void, vm_flags_set, struct vm_area_struct *vma, vm_flags_t flags)
+{
+	vm_flags_set(vma, flags);
+}
+
+HELPER(struct scatterlist *, sg_next, struct scatterlist *entry)
+{
+	return sg_next(entry);
+}
+
+HELPER(void *, sg_virt, struct scatterlist *entry)
+{
+	return sg_virt(entry);
+}
+
+/* RDMA */
+
+HELPER(struct ib_umem *, ib_umem_get_va, struct ib_device *device, unsigned long address,
+       size_t size, int access)
+{
+	return ib_umem_get_va(device, address, size, access);
+}
+
+HELPER(size_t, ib_umem_num_pages, struct ib_umem *umem)
+{
+	return ib_umem_num_pages(umem);
+}
+
+HELPER(struct device *, ib_device_dev, struct ib_device *device)
+{
+	return &device->dev;
+}
+
+HELPER(struct ib_device *, rdma_device_to_ibdev, struct device *dev)
+{
+	return rdma_device_to_ibdev(dev);
+}
+
+HELPER(bool, ib_device_try_get, struct ib_device *device)
+{
+	return ib_device_try_get(device);
+}
+
+HELPER(int, ib_copy_from_udata, void *destination, struct ib_udata *udata, size_t length)
+{
+	return ib_copy_from_udata(destination, udata, length);
+}
+
+HELPER(struct ib_udata *, bundle_udata, struct uverbs_attr_bundle *bundle)
+{
+	return &bundle->driver_udata;
+}
+
+HELPER(struct ib_ucontext *, udata_context, struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+HELPER(u16, rdma_get_udp_sport, u32 flow_label, u32 local_qpn, u32 remote_qpn)
+{
+	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);
+}
+
+HELPER(struct nlattr *, nla_nest_start_noflag, struct sk_buff *message, int type)
+{
+	return nla_nest_start_noflag(message, type);
+}
+
+HELPER(int, nla_nest_end, struct sk_buff *message, struct nlattr *start)
+{
+	return nla_nest_end(message, start);
+}
+
+HELPER(void, nla_nest_cancel, struct sk_buff *message, struct nlattr *start)
+{
+	nla_nest_cancel(message, start);
+}
+
+/* Namespaces and interfaces */
+
+HELPER(struct net *, maybe_get_net, struct net *net)
+{
+	return maybe_get_net(net);
+}
+
+HELPER(void, put_net, struct net *net)
+{
+	put_net(net);
+}
+
+HELPER(u64, net_cookie, const struct net *net)
+{
+	return net->net_cookie;
+}
+
+HELPER(struct net *, dev_net, const struct net_device *dev)
+{
+	return dev_net(dev);
+}
+
+HELPER(void, dev_hold, struct net_device *dev)
+{
+	dev_hold(dev);
+}
+
+HELPER(void, dev_put, struct net_device *dev)
+{
+	dev_put(dev);
+}
+
+HELPER(bool, netif_running, const struct net_device *dev)
+{
+	return netif_running(dev);
+}
+
+HELPER(bool, netif_carrier_ok, const struct net_device *dev)
+{
+	return netif_carrier_ok(dev);
+}
+
+HELPER(u8, netdev_reg_state, const struct net_device *dev)
+{
+	return READ_ONCE(dev->reg_state);
+}
+
+HELPER(struct net_device *, netdev_notifier_info_to_dev, const struct netdev_notifier_info *info)
+{
+	return netdev_notifier_info_to_dev(info);
+}
+
+HELPER(struct net_device *, in_ifaddr_dev, const struct in_ifaddr *address)
+{
+	return address->ifa_dev->dev;
+}
+
+HELPER(struct net_device *, inet6_ifaddr_dev, const struct inet6_ifaddr *address)
+{
+	return address->idev->dev;
+}
+
+HELPER(struct in_device *, in_dev_get, const struct net_device *dev)
+{
+	return in_dev_get(dev);
+}
+
+HELPER(void, in_dev_put, struct in_device *dev)
+{
+	in_dev_put(dev);
+}
+
+HELPER(void, ip_mc_dec_group, struct in_device *dev, __be32 group)
+{
+	ip_mc_dec_group(dev, group);
+}
+
+HELPER(struct ip_mc_list *, ip_mc_list_next, const struct ip_mc_list *entry)
+{
+	return rtnl_dereference(entry->next_rcu);
+}
+
+HELPER(struct inet6_dev *, in6_dev_get, const struct net_device *dev)
+{
+	return in6_dev_get(dev);
+}
+
+HELPER(void, in6_dev_put, struct inet6_dev *dev)
+{
+	in6_dev_put(dev);
+}
+
+HELPER(bool, ipv6_mod_enabled, void)
+{
+	return ipv6_mod_enabled();
+}
+
+/* Routes and sockets */
+
+HELPER(void, flowi4_init_udp, struct flowi4 *flow, int oif, u8 tos, __be32 daddr, __be32 saddr,
+       __be16 dport, __be16 sport)
+{
+	flowi4_init_output(flow, oif, 0, tos, RT_SCOPE_UNIVERSE, IPPROTO_UDP, 0,
+			   daddr, saddr, dport, sport, GLOBAL_ROOT_UID);
+}
+
+HELPER(struct dst_entry *, dst_check, struct dst_entry *dst, u32 cookie)
+{
+	return dst_check(dst, cookie);
+}
+
+HELPER(struct dst_entry *, dst_clone, struct dst_entry *dst)
+{
+	return dst_clone(dst);
+}
+
+HELPER(struct net_device *, dst_dev_rcu, const struct dst_entry *dst)
+{
+	return dst_dev_rcu(dst);
+}
+
+HELPER(u32, rt6_get_cookie, const struct dst_entry *dst)
+{
+	return rt6_get_cookie(dst_rt6_info(dst));
+}
+
+HELPER(u8, rt_tos2priority, u8 tos)
+{
+	return rt_tos2priority(tos);
+}
+
+HELPER(int, udp_sock_create, struct net *net, struct udp_port_cfg *config, struct socket **socket)
+{
+	return udp_sock_create(net, config, socket);
+}
+
+HELPER(struct net *, sock_net, const struct sock *sk)
+{
+	return sock_net(sk);
+}
+
+HELPER(int, setsockopt, struct socket *socket, int level, int name, int value)
+{
+	return socket->ops->setsockopt(socket, level, name, KERNEL_SOCKPTR(&value), sizeof(value));
+}
+
+HELPER(void, rcu_assign_sk_user_data, struct sock *sk, void *data)
+{
+	rcu_assign_sk_user_data(sk, data);
+}
+
+HELPER(void *, rcu_dereference_sk_user_data, struct sock *sk)
+{
+	return rcu_dereference_sk_user_data(sk);
+}
+
+HELPER(__sum16, udp_v4_check, int length, __be32 saddr, __be32 daddr, __wsum base)
+{
+	return udp_v4_check(length, saddr, daddr, base);
+}
+
+HELPER(__sum16, udp_v6_check, int length, const struct in6_addr *saddr,
+       const struct in6_addr *daddr, __wsum base)
+{
+	return udp_v6_check(length, saddr, daddr, base);
+}
+
+/* Socket buffers */
+
+HELPER(struct sk_buff *, alloc_skb, unsigned int size, gfp_t flags)
+{
+	return alloc_skb(size, flags);
+}
+
+HELPER(void, skb_reserve, struct sk_buff *skb, int length)
+{
+	skb_reserve(skb, length);
+}
+
+HELPER(void, skb_reset_network_header, struct sk_buff *skb)
+{
+	skb_reset_network_header(skb);
+}
+
+HELPER(void, skb_set_transport_header, struct sk_buff *skb, int offset)
+{
+	skb_set_transport_header(skb, offset);
+}
+
+HELPER(unsigned char *, skb_network_header, const struct sk_buff *skb)
+{
+	return skb_network_header(skb);
+}
+
+HELPER(struct skb_shared_info *, skb_shinfo, const struct sk_buff *skb)
+{
+	return skb_shinfo(skb);
+}
+
+HELPER(void *, __skb_pull, struct sk_buff *skb, unsigned int length)
+{
+	return __skb_pull(skb, length);
+}
+
+HELPER(void, skb_add_rx_frag, struct sk_buff *skb, int index, struct page *page, int offset,
+       int size, unsigned int truesize)
+{
+	skb_add_rx_frag(skb, index, page, offset, size, truesize);
+}
+
+HELPER(void *, skb_frag_address_safe, const skb_frag_t *frag)
+{
+	return skb_frag_address_safe(frag);
+}
+
+HELPER(bool, skb_has_shared_frag, const struct sk_buff *skb)
+{
+	return skb_has_shared_frag(skb);
+}
+
+HELPER(void, skb_dst_set, struct sk_buff *skb, struct dst_entry *dst)
+{
+	skb_dst_set(skb, dst);
+}
+
+HELPER(int, skb_iif, const struct sk_buff *skb)
+{
+	return skb->skb_iif;
+}
+
+HELPER(void, skb_set_iif, struct sk_buff *skb, int index)
+{
+	skb->skb_iif = index;
+}
+
+HELPER(void, skb_set_priority, struct sk_buff *skb, u32 priority)
+{
+	skb->priority = priority;
+}
+
+HELPER(void, skb_set_protocol, struct sk_buff *skb, __be16 protocol)
+{
+	skb->protocol = protocol;
+}
+
+HELPER(void, skb_set_dev, struct sk_buff *skb, struct net_device *dev)
+{
+	skb->dev = dev;
+}
+
+HELPER(struct sk_buff *, skb_next, const struct sk_buff *skb)
+{
+	return skb->next;
+}
+
+HELPER(void, skb_set_next, struct sk_buff *skb, struct sk_buff *next)
+{
+	skb->next = next;
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that someone else may change at any moment: a process, or a consumer's other CPUs.
+//!
+//! No Rust reference ever points into it. Each kind hands out a [`Span`], which only copies.
+
+mod on_demand;
+mod pinned;
+mod shared;
+
+pub(crate) use on_demand::OnDemand;
+pub(crate) use pinned::Pinned;
+pub(crate) use shared::{
+    MappingRequest,
+    Shared, //
+};
+
+use core::{
+    marker::PhantomData,
+    ptr, //
+};
+use kernel::sync::atomic::Atomic;
+
+/// Contiguous bytes of foreign memory.
+///
+/// # Invariants
+///
+/// For `'a`, `start` is valid for reading `length` bytes, and for writing them if `writable`.
+/// No Rust reference covers them.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    start: *mut u8,
+    length: usize,
+    writable: bool,
+    owner: PhantomData<&'a ()>,
+}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    ///
+    /// The arguments must meet the type's invariants.
+    pub(super) unsafe fn new(start: *mut u8, length: usize, writable: bool) -> Self {
+        Self {
+            start,
+            length,
+            writable,
+            owner: PhantomData,
+        }
+    }
+
+    /// The bytes from `offset` on, if there is at least one.
+    pub(crate) fn skip(self, offset: usize) -> Option<Self> {
+        let length = self.length.checked_sub(offset).filter(|&rest| rest > 0)?;
+        // INVARIANT: This is a part of `self`.
+        Some(Self {
+            start: self.start.wrapping_add(offset),
+            length,
+            ..self
+        })
+    }
+
+    /// Copies from the start of the span until either side ends. Returns the number of bytes.
+    pub(crate) fn read(self, buffer: &mut [u8]) -> usize {
+        let count = self.length.min(buffer.len());
+        // SAFETY: Both ranges are valid, and the invariant keeps them apart. A racing writer can
+        // only make the copy a mix of old and new bytes, as in `kernel::page::Page::read_raw`.
+        unsafe { ptr::copy_nonoverlapping(self.start, buffer.as_mut_ptr(), count) };
+        count
+    }
+
+    /// Copies to the start of the span until either side ends. Returns the number of bytes, which
+    /// is zero if the span is read-only.
+    pub(crate) fn write(self, data: &[u8]) -> usize {
+        if !self.writable {
+            return 0;
+        }
+        let count = self.length.min(data.len());
+        // SAFETY: Both ranges are valid, and the invariant keeps them apart.
+        unsafe { ptr::copy_nonoverlapping(data.as_ptr(), self.start, count) };
+        count
+    }
+
+    /// The first word of the span, if it is writable, whole and aligned.
+    pub(crate) fn word<T: Word>(self) -> Option<&'a Atomic<T>> {
+        let size = size_of::<T>();
+        let aligned = self.start.addr().checked_rem(size) == Some(0);
+        // SAFETY: The word is valid and aligned for `'a`, and any bits are a `Word`. Its other
+        // users are outside Rust, or use `read` and `write`, which at worst tear it.
+        (self.writable && aligned && self.length >= size)
+            .then(|| unsafe { Atomic::from_ptr(self.start.cast()) })
+    }
+}
+
+/// An integer that can be reached atomically in a [`Span`].
+///
+/// # Safety
+///
+/// Every bit pattern must be a valid value.
+pub(crate) unsafe trait Word: kernel::sync::atomic::AtomicType {}
+
+// SAFETY: It is an integer.
+unsafe impl Word for u32 {}
+
+// SAFETY: It is an integer.
+unsafe impl Word for u64 {}

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's memory, mirrored page by page without pinning it.
+//!
+//! The RDMA core's `ib_umem_odp` guards its page list with a mutex, which a softirq cannot take,
+//! and sizes it by the whole range. This table is under a spinning lock, and sparse.
+
+use super::Span;
+use crate::abstractions::{
+    bindings,
+    sync::{
+        new_rwlock_bh,
+        RwLockBh, //
+    },
+};
+use core::{
+    ops::Range,
+    ptr, //
+};
+use kernel::{
+    error::to_result,
+    new_mutex,
+    page::PAGE_SIZE,
+    prelude::*,
+    rbtree::{
+        Entry,
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::Mutex,
+    types::{
+        Opaque,
+        ScopeGuard, //
+    },
+};
+
+const CHUNK_PAGES: usize = 32;
+const CHUNK_SIZE: usize = CHUNK_PAGES * PAGE_SIZE;
+
+/// Set in a table entry, beside the page's kernel address, if it may be written.
+const WRITABLE: usize = 1;
+
+/// How often a fault is tried again after losing a race with an invalidation.
+const FAULT_ATTEMPTS: usize = 64;
+
+/// The entries of an aligned run of pages. Zero means absent.
+type Chunk = [usize; CHUNK_PAGES];
+
+/// The mirror of a range of the address space of the process that created it. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// `notifier` watches `range`. Each page in `chunks` is in `range`, and is mapped there in the
+/// process, writably if its entry says so: `invalidate` removes it before that ends.
+#[pin_data(PinnedDrop)]
+#[repr(C)]
+pub(crate) struct OnDemand {
+    #[pin]
+    notifier: Opaque<bindings::mmu_interval_notifier>,
+    /// Orders faults against invalidations. Nothing is allocated under it.
+    #[pin]
+    update: Mutex<()>,
+    #[pin]
+    chunks: RwLockBh<RBTree<usize, Chunk>>,
+    range: Range<usize>,
+    on_invalidate: KBox<dyn Fn() + Send + Sync>,
+}
+
+// SAFETY: Any thread may remove the notifier.
+unsafe impl Send for OnDemand {}
+
+// SAFETY: The notifier has its own locks, and the table has ours.
+unsafe impl Sync for OnDemand {}
+
+impl OnDemand {
+    const OPERATIONS: &'static bindings::mmu_interval_notifier_ops =
+        &bindings::mmu_interval_notifier_ops {
+            invalidate: Some(Self::invalidate),
+            invalidate_start: None,
+            invalidate_finish: None,
+        };
+
+    /// Mirrors `range` of the current process. `on_invalidate` is told when pages are taken away.
+    pub(crate) fn new(
+        range: Range<usize>,
+        on_invalidate: KBox<dyn Fn() + Send + Sync>,
+    ) -> impl PinInit<Self, Error> {
+        let start = range.start & !(PAGE_SIZE - 1);
+        let end = range.end.checked_next_multiple_of(PAGE_SIZE);
+        let end = end.unwrap_or(!(PAGE_SIZE - 1));
+        try_pin_init!(Self {
+            update <- new_mutex!(()),
+            chunks <- new_rwlock_bh!(RBTree::new()),
+            range: start..end,
+            on_invalidate,
+            // This comes last, as `invalidate` may be called at once.
+            notifier <- Opaque::try_ffi_init(|slot| {
+                // SAFETY: The function has no requirements.
+                let mm = unsafe { bindings::current_mm() };
+                if mm.is_null() || start >= end {
+                    return Err(EINVAL);
+                }
+                let length = end.wrapping_sub(start);
+                // SAFETY: `mm` is in use by this thread. `slot` is pinned in a `Self` whose other
+                // fields are initialised, and `drop` removes it.
+                to_result(unsafe {
+                    bindings::mmu_interval_notifier_insert(slot, mm, start, length, Self::OPERATIONS)
+                })
+            }),
+        })
+    }
+
+    /// Calls `access` with the memory from `address` to the end of its page, unless the page is
+    /// absent, or read-only when `write` is asked for. An invalidation waits for it.
+    pub(crate) fn with_page<R>(
+        &self,
+        address: usize,
+        write: bool,
+        access: impl FnOnce(Span<'_>) -> R,
+    ) -> Option<R> {
+        let chunks = self.chunks.read();
+        let chunk = chunks.get(&(address / CHUNK_SIZE))?;
+        let entry = *chunk.get(address % CHUNK_SIZE / PAGE_SIZE)?;
+        let writable = entry & WRITABLE != 0;
+        if entry == 0 || (write && !writable) {
+            return None;
+        }
+        let page = ptr::with_exposed_provenance_mut(entry & !WRITABLE);
+        // SAFETY: By the invariant the page stays mapped until the lock is released, and the span
+        // cannot leave `access`. It is a process's, so no Rust reference covers it.
+        let span = unsafe { Span::new(page, PAGE_SIZE, writable) };
+        Some(access(span.skip(address % PAGE_SIZE)?))
+    }
+
+    /// Faults in the first pages of `addresses`, and returns the address after them. Sleeps.
+    pub(crate) fn fault(&self, addresses: Range<usize>, write: bool) -> Result<usize> {
+        if addresses.is_empty() || !self.range.contains(&addresses.start) {
+            return Err(EFAULT);
+        }
+        let start = addresses.start & !(PAGE_SIZE - 1);
+        let last = addresses.end.min(self.range.end).wrapping_sub(1);
+        let end = (last.min(start | (CHUNK_SIZE - 1)) | (PAGE_SIZE - 1)).wrapping_add(1);
+
+        // SAFETY: The notifier holds a reference to its `mm`, which never changes.
+        let mm = unsafe { (*self.notifier.get()).mm };
+        // SAFETY: As above.
+        if !unsafe { bindings::mmget_not_zero(mm) } {
+            return Err(EFAULT);
+        }
+        // SAFETY: This drops the reference just taken.
+        let _user = ScopeGuard::new(|| unsafe { bindings::mmput(mm) });
+
+        for _ in 0..FAULT_ATTEMPTS {
+            // SAFETY: `mm` is the notifier's and has a user. The range is page-aligned, in one
+            // chunk, and inside `self.range`.
+            match unsafe { self.try_fault(mm, start..end, write) } {
+                Err(EBUSY) => continue,
+                outcome => return outcome.map(|()| end),
+            }
+        }
+        Err(EBUSY)
+    }
+
+    /// Fails with `EBUSY` if the pages changed meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// `mm` must be the notifier's, and the caller must be one of its users. `pages` must be
+    /// page-aligned, inside `self.range` and inside one chunk.
+    unsafe fn try_fault(
+        &self,
+        mm: *mut bindings::mm_struct,
+        pages: Range<usize>,
+        write: bool,
+    ) -> Result {
+        const VALID: usize = bindings::HMM_PFN_VALID as usize;
+        const WRITE: usize = bindings::HMM_PFN_WRITE as usize;
+
+        let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
+        let mut frames = [0; CHUNK_PAGES];
+        let mut request = bindings::hmm_range {
+            notifier: self.notifier.get(),
+            // SAFETY: The notifier is inserted.
+            notifier_seq: unsafe { bindings::mmu_interval_read_begin(self.notifier.get()) },
+            start: pages.start,
+            end: pages.end,
+            hmm_pfns: frames.as_mut_ptr(),
+            default_flags: if write { VALID | WRITE } else { VALID },
+            ..Default::default()
+        };
+        // SAFETY: `mm` has a user, and `frames` has room for a chunk.
+        to_result(unsafe {
+            bindings::mmap_read_lock(mm);
+            let outcome = bindings::hmm_range_fault(&mut request);
+            bindings::mmap_read_unlock(mm);
+            outcome
+        })?;
+
+        let _update = self.update.lock();
+        // SAFETY: The notifier is inserted, and `invalidate` sets its sequence under this mutex.
+        if unsafe { bindings::mmu_interval_read_retry(request.notifier, request.notifier_seq) } {
+            return Err(EBUSY);
+        }
+        let mut chunks = self.chunks.write();
+        let chunk = match chunks.entry(pages.start / CHUNK_SIZE) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert([0; CHUNK_PAGES], node),
+        };
+        let entries = chunk.iter_mut().skip(pages.start % CHUNK_SIZE / PAGE_SIZE);
+        for (entry, &frame) in entries.zip(frames.iter().take(pages.len() / PAGE_SIZE)) {
+            // SAFETY: The fault succeeded, so each frame is valid and has a `struct page`.
+            let page = unsafe { bindings::page_address(bindings::hmm_pfn_to_page(frame)) };
+            // A page that was only asked for reading stays so, or it would be dirtied needlessly.
+            // INVARIANT: No invalidation has begun since the frames were read.
+            *entry = page.expose_provenance() | *entry & WRITABLE | usize::from(write);
+        }
+        Ok(())
+    }
+
+    /// Forgets every chunk that `addresses` touches, and says whether there was one. The caller
+    /// holds `update`, so that the pages stay mapped until they have been marked dirty.
+    fn forget(&self, addresses: Range<usize>) -> bool {
+        let take_next = || {
+            let mut chunks = self.chunks.write();
+            let cursor = chunks.cursor_lower_bound_mut(&(addresses.start / CHUNK_SIZE))?;
+            (cursor.current().0.saturating_mul(CHUNK_SIZE) < addresses.end)
+                .then(|| cursor.remove_current().1)
+        };
+        let mut any = false;
+        while let Some(node) = take_next() {
+            any = true;
+            // Our writes bypass the page tables, so nothing else records them.
+            for entry in node.to_key_value().1 {
+                if entry & WRITABLE != 0 {
+                    let page = ptr::with_exposed_provenance(entry & !WRITABLE);
+                    // SAFETY: The page is still mapped in the process, as said above.
+                    unsafe { bindings::set_page_dirty(bindings::virt_to_page(page)) };
+                }
+            }
+        }
+        any
+    }
+
+    /// # Safety
+    ///
+    /// Must be called by the MMU notifier core, on the `notifier` of a `Self`.
+    unsafe extern "C" fn invalidate(
+        notifier: *mut bindings::mmu_interval_notifier,
+        range: *const bindings::mmu_notifier_range,
+        sequence: c_ulong,
+    ) -> bool {
+        // SAFETY: `Self` is `repr(C)` with `notifier` first, and `drop` waits for this call.
+        let this = unsafe { &*notifier.cast::<Self>() };
+        // SAFETY: The range is valid throughout the call.
+        if !unsafe { bindings::mmu_notifier_range_blockable(range) } {
+            return false;
+        }
+        let _update = this.update.lock();
+        // SAFETY: This is the callback, and it holds the lock that `try_fault` checks under.
+        unsafe { bindings::mmu_interval_set_seq(notifier, sequence) };
+        // SAFETY: The range is valid throughout the call.
+        if this.forget(unsafe { (*range).start..(*range).end }) {
+            (this.on_invalidate)();
+        }
+        true
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for OnDemand {
+    fn drop(self: Pin<&mut Self>) {
+        let update = self.update.lock();
+        self.forget(0..usize::MAX);
+        drop(update);
+        // SAFETY: By the invariant the notifier is inserted. `update` is not held.
+        unsafe { bindings::mmu_interval_notifier_remove(self.notifier.get()) };
+    }
+}

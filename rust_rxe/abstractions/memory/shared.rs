@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel memory that a process can map.
+
+use super::Span;
+use crate::abstractions::bindings;
+use core::{
+    marker::PhantomData,
+    ptr::NonNull, //
+};
+use kernel::{
+    error::to_result,
+    page::{
+        PAGE_SHIFT,
+        PAGE_SIZE, //
+    },
+    prelude::*,
+};
+
+/// Zeroed pages, charged to the process that asked for them. A mapping keeps the pages alive, so
+/// it may outlive this value.
+///
+/// # Invariants
+///
+/// `start` is a `vmalloc` area of `size` bytes, a multiple of the page size, that this value owns.
+pub(crate) struct Shared {
+    start: NonNull<u8>,
+    size: usize,
+}
+
+// SAFETY: Any thread may free the area.
+unsafe impl Send for Shared {}
+
+// SAFETY: The memory is reached only through `Span`, which allows for races.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    /// Allocates at least `size` bytes. Sleeps.
+    pub(crate) fn new(size: usize) -> Result<Self> {
+        let size = size.checked_next_multiple_of(PAGE_SIZE).ok_or(ENOMEM)?;
+        if size == 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The function has no requirements.
+        let start = unsafe { bindings::__vmalloc(size, bindings::RXE_CONST_GFP_SHARED_RING) };
+        let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
+        Ok(Self { start, size })
+    }
+
+    /// The size in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The memory from `offset` on.
+    pub(crate) fn at(&self, offset: usize) -> Option<Span<'_>> {
+        // SAFETY: By the invariant the area lives as long as `self`; no reference to it is made.
+        unsafe { Span::new(self.start.as_ptr(), self.size, true) }.skip(offset)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::vfree(self.start.as_ptr().cast()) };
+    }
+}
+
+/// An `mmap` call in progress.
+///
+/// # Invariants
+///
+/// For `'a`, `vma` is being set up by the current thread, which holds the mmap lock for writing.
+pub(crate) struct MappingRequest<'a> {
+    vma: *mut bindings::vm_area_struct,
+    call: PhantomData<&'a mut ()>,
+}
+
+impl MappingRequest<'_> {
+    /// # Safety
+    ///
+    /// `vma` must meet the type's invariants.
+    pub(in crate::abstractions) unsafe fn new(vma: *mut bindings::vm_area_struct) -> Self {
+        Self {
+            vma,
+            call: PhantomData,
+        }
+    }
+
+    fn area(&self) -> &kernel::mm::virt::VmaRef {
+        // SAFETY: By the invariant the area is valid, and the mmap lock is held.
+        unsafe { kernel::mm::virt::VmaRef::from_raw(self.vma.cast()) }
+    }
+
+    /// The file offset that the process asked for.
+    pub(crate) fn offset(&self) -> u64 {
+        // SAFETY: By the invariant.
+        let page = unsafe { (*self.vma.cast::<kernel::bindings::vm_area_struct>()).vm_pgoff };
+        (page as u64) << PAGE_SHIFT
+    }
+
+    /// Backs the mapping with `memory`. It must be shared, and no larger.
+    pub(crate) fn map(self, memory: &Shared) -> Result {
+        let addresses = self.area().start()..self.area().end();
+        let shared = self.area().flags() & bindings::RXE_CONST_VM_SHARED != 0;
+        if !shared || addresses.len() > memory.size {
+            return Err(EINVAL);
+        }
+        // SAFETY: By the invariant the area's flags may still change.
+        unsafe { bindings::vm_flags_set(self.vma, bindings::RXE_CONST_VM_FIXED_MAPPING) };
+        for (offset, address) in addresses.enumerate().step_by(PAGE_SIZE) {
+            // SAFETY: `offset` is inside the `vmalloc` area, and `address` inside the mapping,
+            // which takes a reference of its own to the page.
+            to_result(unsafe {
+                let page = bindings::vmalloc_to_page(memory.start.as_ptr().add(offset).cast());
+                bindings::vm_insert_page(self.vma, address, page)
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers of the RDMA core, the network stack, and what else the `kernel` crate lacks.
+//!
+//! Nothing here knows of RoCE. All of the module's `unsafe` code is here.
+
+mod bindings;
+mod singleton;
+
+pub(crate) mod memory;
+pub(crate) mod module;
+pub(crate) mod name;
+pub(crate) mod net;
+pub(crate) mod notifier;
+pub(crate) mod rdma;
+pub(crate) mod sync;
+pub(crate) mod time;
+pub(crate) mod workqueue;
+
+/// Continues a reflected CRC-32 over `data`, with no inversion before or after.
+#[inline]
+pub(crate) fn crc32_le(crc: u32, data: &[u8]) -> u32 {
+    // SAFETY: The pointer and the length are those of a slice.
+    unsafe { bindings::crc32_le(crc, data.as_ptr().cast(), data.len()) }
+}
+
+/// Returns an unpredictable number. Works in any context.
+pub(crate) fn random_u32() -> u32 {
+    // SAFETY: The function has no requirements.
+    unsafe { bindings::get_random_u32() }
+}
+
+/// Reads, once, a field that C code writes without a lock that we hold.
+///
+/// # Safety
+///
+/// `field` must be valid for reads, aligned, and no wider than a machine word.
+unsafe fn read_once<T: Copy>(field: *const T) -> T {
+    // SAFETY: By the caller's promise. In the kernel's memory model this is `READ_ONCE()`.
+    unsafe { field.read_volatile() }
+}
+
+/// Turns the result of a callback into what C expects.
+fn to_errno(callback: impl FnOnce() -> kernel::error::Result) -> kernel::ffi::c_int {
+    callback().map_or_else(kernel::error::Error::to_errno, |()| 0)
+}

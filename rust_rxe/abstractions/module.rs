@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What one module can learn about others.
+
+use super::{
+    bindings,
+    notifier::{
+        Chain,
+        Subscribe, //
+    },
+};
+use kernel::{
+    prelude::*,
+    str::CString, //
+};
+
+/// Whether the module `name` is loaded, as sysfs shows it.
+pub(crate) fn is_loaded(name: &CStr) -> Result<bool> {
+    let folder = CString::try_from_fmt(fmt!("/sys/module/{name}"))?;
+    let mut path = bindings::path::default();
+    // SAFETY: `folder` is a C string, and `path` is writable.
+    let found = unsafe { bindings::kern_path(folder.as_char_ptr(), 0, &mut path) } == 0;
+    if found {
+        // SAFETY: The look-up filled `path`, and took a reference.
+        unsafe { bindings::path_put(&path) };
+    }
+    Ok(found)
+}
+
+/// Decides which modules may load.
+pub(crate) trait LoadListener {
+    /// Called before a module initialises. An error fails its load.
+    fn loading(&self, name: &CStr) -> Result;
+}
+
+/// The chain that announces modules.
+pub(crate) struct Loads;
+
+// SAFETY: Both functions use the blocking chain of modules, which passes a `struct module`.
+unsafe impl<T: LoadListener> Chain<T> for Loads {
+    const REGISTER: Subscribe = bindings::register_module_notifier;
+    const UNREGISTER: Subscribe = bindings::unregister_module_notifier;
+
+    unsafe fn dispatch(listener: &T, action: c_ulong, data: *mut c_void) -> Result {
+        if action != kernel::bindings::module_state_MODULE_STATE_COMING as c_ulong {
+            return Ok(());
+        }
+        let module = data.cast::<kernel::bindings::module>();
+        // SAFETY: The module lives throughout the call, and its name is a constant C string.
+        listener.loading(unsafe { CStr::from_char_ptr((&raw const (*module).name).cast()) })
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The network stack: interfaces, routes, and UDP in batches.
+
+mod builder;
+mod device;
+mod multicast;
+mod namespace;
+mod route;
+mod skbuff;
+mod socket;
+
+pub(crate) use builder::{
+    Builder,
+    PagePool, //
+};
+pub(crate) use device::{
+    DeviceEvent,
+    DeviceEvents,
+    DeviceListener,
+    Ipv4AddressEvents,
+    Ipv6AddressEvents,
+    NetDevice, //
+};
+pub(crate) use multicast::Membership;
+pub(crate) use namespace::{
+    ExitListener,
+    ExitSubscription,
+    Namespace,
+    NamespaceId,
+    WeakNamespace, //
+};
+pub(crate) use route::{
+    Flow,
+    Route, //
+};
+pub(crate) use skbuff::{
+    Datagrams,
+    DatagramsQueue,
+    Reader, //
+};
+pub(crate) use socket::{
+    Readable,
+    UdpPort,
+    UdpReceiver, //
+};
+
+use super::bindings;
+use core::net::{
+    Ipv4Addr,
+    Ipv6Addr, //
+};
+
+const UDP_HEADER_SIZE: usize = 8;
+
+fn to_be32(address: Ipv4Addr) -> bindings::__be32 {
+    u32::from_ne_bytes(address.octets())
+}
+
+fn to_in6_addr(address: Ipv6Addr) -> bindings::in6_addr {
+    let mut raw = bindings::in6_addr::default();
+    raw.in6_u.u6_addr8 = address.octets();
+    raw
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls from a driver to the consumer of an object.
+//!
+//! A handle may outlive its object, and then does nothing. Its methods run the consumer's handler,
+//! so they need interrupts on, must not be called under a lock that a verb takes, and must not be
+//! called from inside a kernel consumer's verb. Calls on one handle run one at a time.
+
+use super::objects::Slot;
+use crate::abstractions::{
+    bindings,
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use core::ptr::NonNull;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+struct Target<C>(Option<NonNull<C>>);
+
+// SAFETY: The core's objects may be used from any thread.
+unsafe impl<C> Send for Target<C> {}
+
+/// # Invariants
+///
+/// While the lock holds a pointer, the object is alive.
+struct Handle<C>(Arc<SpinLockBh<Target<C>>>);
+
+impl<C> Handle<C> {
+    fn with(&self, call: impl FnOnce(*mut C)) {
+        let target = self.0.lock();
+        if let Some(object) = target.0 {
+            call(object.as_ptr());
+        }
+    }
+}
+
+/// Ends the calls of a handle when it is dropped, after waiting for one in progress.
+pub(super) struct Revoker<C>(Handle<C>);
+
+impl<C> Revoker<C> {
+    /// # Safety
+    ///
+    /// The result must be dropped before `object` is freed.
+    pub(super) unsafe fn new(object: *mut C) -> Result<Self> {
+        let target = Arc::pin_init(new_spinlock_bh!(Target(NonNull::new(object))), GFP_KERNEL_ACCOUNT)?;
+        Ok(Self(Handle(target)))
+    }
+
+    /// Ends the calls now.
+    pub(super) fn revoke(&self) {
+        self.0 .0.lock().0 = None;
+    }
+
+    fn handle(&self) -> Handle<C> {
+        Handle(self.0 .0.clone())
+    }
+}
+
+impl<C> Drop for Revoker<C> {
+    fn drop(&mut self) {
+        self.revoke();
+    }
+}
+
+/// A driver's value, beside the revoker of the handle that it was given.
+pub(super) struct WithEvents<C, T> {
+    pub(super) revoker: Revoker<C>,
+    pub(super) value: T,
+}
+
+impl<C, T> Slot<C, WithEvents<C, T>> {
+    /// Waits for a handler in progress, which may be using the value, and then drops it.
+    ///
+    /// # Safety
+    ///
+    /// `core` must have been filled, and only handlers may use the value from now on.
+    pub(super) unsafe fn revoke_and_destroy(core: *mut C) {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            Self::get(core).revoker.revoke();
+            Self::destroy(core);
+        }
+    }
+}
+
+type EventHandler = Option<unsafe extern "C" fn(*mut bindings::ib_event, *mut c_void)>;
+
+/// # Safety
+///
+/// All must be read from the live object in `element`.
+unsafe fn raise(
+    device: *mut bindings::ib_device,
+    element: bindings::ib_event__bindgen_ty_1,
+    event: bindings::ib_event_type,
+    (handler, context): (EventHandler, *mut c_void),
+) {
+    if let Some(handler) = handler {
+        // SAFETY: By the caller's promise.
+        unsafe { handler(&mut bindings::ib_event { device, element, event }, context) };
+    }
+}
+
+/// Reaches the consumer of a completion queue.
+pub(crate) struct CqEvents(Handle<bindings::ib_cq>);
+
+impl CqEvents {
+    pub(super) fn new(revoker: &Revoker<bindings::ib_cq>) -> Self {
+        Self(revoker.handle())
+    }
+
+    /// Reports a completion on the armed queue.
+    pub(crate) fn completion(&self) {
+        // SAFETY: The queue is alive. The core sets the handler before the queue can be armed.
+        self.0.with(|cq| unsafe {
+            if let Some(handler) = (*cq).comp_handler {
+                handler(cq, (*cq).cq_context);
+            }
+        });
+    }
+
+    /// Reports that the queue has overflowed.
+    pub(crate) fn error(&self) {
+        // SAFETY: The queue is alive.
+        self.0.with(|cq| unsafe {
+            let (element, event) = (bindings::ib_event__bindgen_ty_1 { cq }, bindings::IB_EVENT_CQ_ERR);
+            raise((*cq).device, element, event, ((*cq).event_handler, (*cq).cq_context));
+        });
+    }
+}
+
+/// Reaches the consumer of a shared receive queue.
+pub(crate) struct SrqEvents(Handle<bindings::ib_srq>);
+
+impl SrqEvents {
+    pub(super) fn new(revoker: &Revoker<bindings::ib_srq>) -> Self {
+        Self(revoker.handle())
+    }
+
+    /// Reports that fewer receives are left than the limit.
+    pub(crate) fn limit_reached(&self) {
+        // SAFETY: The queue is alive.
+        self.0.with(|srq| unsafe {
+            let (element, event) = (bindings::ib_event__bindgen_ty_1 { srq }, bindings::IB_EVENT_SRQ_LIMIT_REACHED);
+            raise((*srq).device, element, event, ((*srq).event_handler, (*srq).srq_context));
+        });
+    }
+}
+
+/// An asynchronous event of a queue pair, named as in `enum ib_event_type`.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum QpEvent {
+    CommEst = bindings::IB_EVENT_COMM_EST,
+    SqDrained = bindings::IB_EVENT_SQ_DRAINED,
+    Fatal = bindings::IB_EVENT_QP_FATAL,
+    ReqErr = bindings::IB_EVENT_QP_REQ_ERR,
+    AccessErr = bindings::IB_EVENT_QP_ACCESS_ERR,
+    LastWqeReached = bindings::IB_EVENT_QP_LAST_WQE_REACHED,
+}
+
+/// Names a queue pair in a completion. Completions that name it must be gone when it is destroyed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct QpId(pub(super) *mut bindings::ib_qp);
+
+// SAFETY: Rust never reads through the pointer.
+unsafe impl Send for QpId {}
+
+// SAFETY: As for `Send`.
+unsafe impl Sync for QpId {}
+
+/// Reaches the consumer of a queue pair.
+pub(crate) struct QpEvents(Handle<bindings::ib_qp>);
+
+impl QpEvents {
+    pub(super) fn new(revoker: &Revoker<bindings::ib_qp>) -> Self {
+        Self(revoker.handle())
+    }
+
+    /// Reports `event`.
+    pub(crate) fn raise(&self, event: QpEvent) {
+        // SAFETY: The queue pair is alive.
+        self.0.with(|qp| unsafe {
+            let element = bindings::ib_event__bindgen_ty_1 { qp };
+            raise((*qp).device, element, event as u32, ((*qp).event_handler, (*qp).qp_context));
+        });
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Workqueues of a module's own. Unlike the system's, they can be emptied before it is unloaded.
+
+use super::bindings;
+use core::{
+    ops::Deref,
+    ptr::NonNull, //
+};
+use kernel::{
+    prelude::*,
+    workqueue::Queue, //
+};
+
+/// Where the items of an [`OwnedQueue`] run.
+pub(crate) enum Kind {
+    /// In a softirq, on the CPU that queued them.
+    BottomHalf,
+    /// In a thread on any CPU, which makes progress even while memory is being reclaimed.
+    Reclaim,
+    /// In a thread on any CPU.
+    Thread,
+}
+
+/// A workqueue. Dropping it sleeps until it is empty, so its own items must not drop it.
+///
+/// # Invariants
+///
+/// The pointer is a workqueue that this value owns.
+pub(crate) struct OwnedQueue(NonNull<bindings::workqueue_struct>);
+
+// SAFETY: A workqueue may be used and destroyed by any thread.
+unsafe impl Send for OwnedQueue {}
+
+// SAFETY: A workqueue has its own locks.
+unsafe impl Sync for OwnedQueue {}
+
+impl OwnedQueue {
+    /// Creates a workqueue.
+    pub(crate) fn new(name: &CStr, kind: Kind) -> Result<Self> {
+        let flags = match kind {
+            Kind::BottomHalf => bindings::WQ_BH | bindings::WQ_PERCPU,
+            Kind::Reclaim => bindings::WQ_UNBOUND | bindings::WQ_MEM_RECLAIM,
+            Kind::Thread => bindings::WQ_UNBOUND,
+        };
+        // SAFETY: `name` is a C string, which the call copies.
+        let queue = unsafe { bindings::alloc_workqueue(name.as_char_ptr(), flags) };
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+
+    /// Sleeps until the queue is empty. Meanwhile only its own items may add to it.
+    pub(crate) fn drain(&self) {
+        // SAFETY: By the invariant.
+        unsafe { bindings::drain_workqueue(self.0.as_ptr()) };
+    }
+}
+
+impl Deref for OwnedQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        // SAFETY: By the invariant the workqueue lives as long as `self`.
+        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
+    }
+}
+
+impl Drop for OwnedQueue {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant; no borrow of the queue is left.
+        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) };
+    }
+}
