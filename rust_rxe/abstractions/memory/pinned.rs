@@ -58,8 +58,10 @@ impl Pinned {
             writable: unsafe { (*umem).writable() } != 0,
         };
         // SAFETY: The `umem` is valid.
-        let (count, table) = unsafe { (bindings::ib_umem_num_pages(umem), &(*umem).sgt_append.sgt) };
-        this.pages.reserve(count, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
+        let (count, table) =
+            unsafe { (bindings::ib_umem_num_pages(umem), &(*umem).sgt_append.sgt) };
+        this.pages
+            .reserve(count, GFP_KERNEL_ACCOUNT | __GFP_NOWARN)?;
 
         let mut entry = table.sgl;
         for _ in 0..table.orig_nents {
@@ -67,7 +69,8 @@ impl Pinned {
             // map, as `INFINIBAND_VIRT_DMA` rules out high memory.
             let (start, size) = unsafe { (bindings::sg_virt(entry).cast::<u8>(), (*entry).length) };
             for offset in (0..size as usize).step_by(PAGE_SIZE) {
-                this.pages.push_within_capacity(start.wrapping_add(offset))?;
+                this.pages
+                    .push_within_capacity(start.wrapping_add(offset))?;
             }
             // SAFETY: `entry` is in the table.
             entry = unsafe { bindings::sg_next(entry) };

@@ -7,12 +7,7 @@ use super::{
         Origin,
         SkBuff, //
     },
-    to_be32,
-    to_in6_addr,
-    Datagrams,
-    Flow,
-    NamespaceId,
-    UDP_HEADER_SIZE,
+    to_be32, to_in6_addr, Datagrams, Flow, NamespaceId, UDP_HEADER_SIZE,
 };
 use crate::abstractions::bindings;
 use core::{
@@ -110,7 +105,10 @@ impl PagePool {
     fn advance(&mut self, length: usize) -> Option<()> {
         // The first free block is the likeliest to be in the cache.
         let is_free = |block: &mut Block| block.reclaim() && block.has_room(length);
-        let free = self.blocks.iter_mut().position(|block| block.as_mut().is_some_and(is_free));
+        let free = self
+            .blocks
+            .iter_mut()
+            .position(|block| block.as_mut().is_some_and(is_free));
         if let Some(index) = free {
             self.current = index;
             return Some(());
@@ -183,7 +181,11 @@ impl<'a> Builder<'a> {
         if !self.accepts(length) {
             return None;
         }
-        if !self.pool.current().is_some_and(|block| block.has_room(length)) {
+        if !self
+            .pool
+            .current()
+            .is_some_and(|block| block.has_room(length))
+        {
             self.attach();
             self.pool.advance(length)?;
         }
@@ -212,7 +214,8 @@ impl<'a> Builder<'a> {
         const HEADROOM: u32 = bindings::RXE_CONST_LL_MAX_HEADER;
         const SIZE: u32 = HEADROOM + Builder::MAX_HEADERS as u32;
         // SAFETY: The function has no requirements.
-        let skb = NonNull::new(unsafe { bindings::alloc_skb(SIZE, bindings::RXE_CONST_GFP_PACKET) })?;
+        let skb =
+            NonNull::new(unsafe { bindings::alloc_skb(SIZE, bindings::RXE_CONST_GFP_PACKET) })?;
         // SAFETY: The buffer is new, ours, and larger than the headroom.
         let skb = unsafe {
             bindings::skb_reserve(skb.as_ptr(), HEADROOM as c_int);
@@ -267,7 +270,8 @@ impl<'a> Builder<'a> {
         let (ip_size, protocol, pseudo_sum) = match (flow.source, flow.destination) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
                 // SAFETY: The function only computes a number.
-                let sum = unsafe { bindings::udp_v4_check(udp_length, to_be32(from), to_be32(to), 0) };
+                let sum =
+                    unsafe { bindings::udp_v4_check(udp_length, to_be32(from), to_be32(to), 0) };
                 (20u16, bindings::ETH_P_IP as u16, sum)
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {

@@ -91,13 +91,17 @@ impl NetDevice {
     /// Whether the interface is up and has a carrier.
     pub(crate) fn is_active(&self) -> bool {
         // SAFETY: By the invariant.
-        unsafe { bindings::netif_running(self.as_raw()) && bindings::netif_carrier_ok(self.as_raw()) }
+        unsafe {
+            bindings::netif_running(self.as_raw()) && bindings::netif_carrier_ok(self.as_raw())
+        }
     }
 
     /// Whether its deletion has not begun.
     pub(crate) fn is_registered(&self) -> bool {
         // SAFETY: By the invariant.
-        u32::from(unsafe { bindings::netdev_reg_state(self.as_raw()) }) == bindings::NETREG_REGISTERED
+        unsafe {
+            bindings::netdev_reg_state(self.as_raw()) == bindings::RXE_CONST_NETREG_REGISTERED
+        }
     }
 
     /// The MAC address, if this is an Ethernet interface.
@@ -116,7 +120,10 @@ impl NetDevice {
         let raw = self.as_raw();
         // SAFETY: By the invariant. A racing change of the features is harmless.
         let (features, flags) = unsafe {
-            ((&raw const (*raw).features).read_volatile(), read_once(&raw const (*raw).flags))
+            (
+                (&raw const (*raw).features).read_volatile(),
+                read_once(&raw const (*raw).flags),
+            )
         };
         // SAFETY: The link operations, if any, outlive the interface, and `kind` is a C string.
         let is_veth = unsafe {
@@ -192,7 +199,8 @@ unsafe impl<T: DeviceListener> Chain<T> for DeviceEvents {
             _ => return Ok(()),
         };
         // SAFETY: The interface of these events is registered, or is being unregistered.
-        let device = unsafe { NetDevice::from_raw(bindings::netdev_notifier_info_to_dev(data.cast())) };
+        let device =
+            unsafe { NetDevice::from_raw(bindings::netdev_notifier_info_to_dev(data.cast())) };
         listener.changed(device, event);
         Ok(())
     }

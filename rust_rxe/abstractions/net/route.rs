@@ -73,7 +73,9 @@ impl Route {
                 (table.cast(), 0)
             }
             // SAFETY: The function only reads a flag.
-            (IpAddr::V6(source), IpAddr::V6(destination)) if unsafe { bindings::ipv6_mod_enabled() } => {
+            (IpAddr::V6(source), IpAddr::V6(destination))
+                if unsafe { bindings::ipv6_mod_enabled() } =>
+            {
                 let mut key = bindings::flowi6 {
                     saddr: to_in6_addr(source),
                     daddr: to_in6_addr(destination),
@@ -86,7 +88,12 @@ impl Route {
                 key.uli.ports.dport = to_port;
                 // SAFETY: The namespace is alive and has IPv6; the other pointers may be null.
                 let dst = from_err_ptr(unsafe {
-                    bindings::ip6_dst_lookup_flow(namespace.as_raw(), ptr::null(), &mut key, ptr::null())
+                    bindings::ip6_dst_lookup_flow(
+                        namespace.as_raw(),
+                        ptr::null(),
+                        &mut key,
+                        ptr::null(),
+                    )
                 })?;
                 // SAFETY: `dst` is an IPv6 route.
                 (dst, unsafe { bindings::rt6_get_cookie(dst) })
@@ -134,8 +141,9 @@ impl Route {
         }
 
         // SAFETY: `Builder` made a well-formed UDP batch, whose data begins at its IP header.
-        let segments =
-            unsafe { bindings::__skb_gso_segment(skb.as_raw(), bindings::RXE_CONST_NETIF_F_SG_CSUM, true) };
+        let segments = unsafe {
+            bindings::__skb_gso_segment(skb.as_raw(), bindings::RXE_CONST_NETIF_F_SG_CSUM, true)
+        };
         let mut next = from_err_ptr(segments).unwrap_or(ptr::null_mut());
         let mut all_taken = !next.is_null();
         while let Some(segment) = NonNull::new(next) {

@@ -2,13 +2,11 @@
 
 //! Socket buffers, and reading the UDP datagrams in one.
 
-use super::{
-    NamespaceId,
-    UDP_HEADER_SIZE, //
-};
+use super::NamespaceId;
 use crate::abstractions::bindings;
 use core::{
     mem::ManuallyDrop,
+    net::IpAddr,
     ptr::{
         self,
         NonNull, //
@@ -75,13 +73,21 @@ impl Datagrams {
     /// But for the control block, `skb` must meet the type's invariants.
     pub(super) unsafe fn new(skb: SkBuff, origin: Origin) -> Self {
         // SAFETY: The control block belongs to the buffer's owner, and is large enough.
-        unsafe { (&raw mut (*skb.as_raw()).cb).cast::<Origin>().write_unaligned(origin) };
+        unsafe {
+            (&raw mut (*skb.as_raw()).cb)
+                .cast::<Origin>()
+                .write_unaligned(origin)
+        };
         Self(skb)
     }
 
     fn origin(&self) -> Origin {
         // SAFETY: By the invariant.
-        unsafe { (&raw const (*self.0.as_raw()).cb).cast::<Origin>().read_unaligned() }
+        unsafe {
+            (&raw const (*self.0.as_raw()).cb)
+                .cast::<Origin>()
+                .read_unaligned()
+        }
     }
 
     /// The namespace in which they arrived.
@@ -111,10 +117,33 @@ impl Datagrams {
         }
     }
 
-    /// The UDP source port.
-    pub(crate) fn source_port(&self) -> u16 {
-        let udp = self.headers().last_chunk::<UDP_HEADER_SIZE>();
-        udp.map_or(0, |&[high, low, ..]| u16::from_be_bytes([high, low]))
+    /// The IP address that they were sent to.
+    pub(crate) fn destination(&self) -> Option<IpAddr> {
+        let headers = self.headers();
+        match headers.first()? >> 4 {
+            4 => headers
+                .get(16..)?
+                .first_chunk::<4>()
+                .map(|&bytes| bytes.into()),
+            _ => headers
+                .get(24..)?
+                .first_chunk::<16>()
+                .map(|&bytes| bytes.into()),
+        }
+    }
+
+    /// The length of all payloads but the last.
+    fn step(&self) -> usize {
+        // SAFETY: The buffer is valid.
+        match unsafe { (*bindings::skb_shinfo(self.0.as_raw())).gso_size } {
+            0 => self.len().max(1),
+            size => size.into(),
+        }
+    }
+
+    /// The number of datagrams.
+    pub(crate) fn count(&self) -> usize {
+        self.len().div_ceil(self.step()).max(1)
     }
 
     /// The length of all payloads together.
@@ -128,19 +157,22 @@ impl Datagrams {
         let skb = self.0.as_raw();
         // SAFETY: The buffer is valid. Its head, and its list of fragments, stay as they are while
         // we own it. Fragments that someone else may still write are never borrowed.
-        let (head, fragments, step) = unsafe {
+        let (head, fragments) = unsafe {
             let info = bindings::skb_shinfo(skb);
             let head_length = (*skb).len.saturating_sub((*skb).data_len) as usize;
-            let count = if bindings::skb_has_shared_frag(skb) { 0 } else { (*info).nr_frags };
+            let count = if bindings::skb_has_shared_frag(skb) {
+                0
+            } else {
+                (*info).nr_frags
+            };
             (
                 slice::from_raw_parts((*skb).data, head_length),
                 slice::from_raw_parts((&raw const (*info).frags).cast(), count.into()),
-                usize::from((*info).gso_size),
             )
         };
         Reader {
             datagrams: self,
-            step: if step == 0 { self.len() } else { step },
+            step: self.step(),
             next: Some(0),
             piece: head,
             piece_offset: 0,
@@ -181,8 +213,14 @@ impl<'a> Reader<'a> {
         let skb = self.datagrams.0.as_raw();
         // SAFETY: `copy` has room for `length` bytes; the function checks the range.
         // CAST: Both numbers are within the length of a buffer.
-        let outcome =
-            unsafe { bindings::skb_copy_bits(skb, start as c_int, copy.as_mut_ptr().cast(), length as c_int) };
+        let outcome = unsafe {
+            bindings::skb_copy_bits(
+                skb,
+                start as c_int,
+                copy.as_mut_ptr().cast(),
+                length as c_int,
+            )
+        };
         Some(kernel::error::to_result(outcome).map(|()| &*copy))
     }
 
@@ -259,7 +297,9 @@ impl DatagramsQueue {
         let skb = NonNull::new(self.first)?;
         // SAFETY: By the invariant we own the buffer, and pass it on once it is unlinked.
         let datagrams = unsafe {
-            self.memory = self.memory.saturating_sub((*skb.as_ptr()).truesize as usize);
+            self.memory = self
+                .memory
+                .saturating_sub((*skb.as_ptr()).truesize as usize);
             self.first = bindings::skb_next(skb.as_ptr());
             bindings::skb_set_next(skb.as_ptr(), ptr::null_mut());
             Datagrams(SkBuff::from_raw(skb))

@@ -10,10 +10,7 @@ use super::{
         Origin,
         SkBuff, //
     },
-    Datagrams,
-    Namespace,
-    NamespaceId,
-    WeakNamespace,
+    Datagrams, Namespace, NamespaceId, WeakNamespace,
 };
 use crate::abstractions::bindings;
 use core::{
@@ -57,7 +54,9 @@ impl Readable<'_> {
         let (mut offset, mut error) = (0, 0);
         let flags = bindings::RXE_CONST_MSG_DONTWAIT;
         // SAFETY: By the invariant. With this flag, and no busy polling, the call does not sleep.
-        let skb = NonNull::new(unsafe { bindings::__skb_recv_udp(self.sk, flags, &mut offset, &mut error) })?;
+        let skb = NonNull::new(unsafe {
+            bindings::__skb_recv_udp(self.sk, flags, &mut offset, &mut error)
+        })?;
         // SAFETY: The buffer is ours now. UDP has pulled its header, and left scratch data where
         // the interface was. The socket keeps its `struct net` allocated.
         unsafe {
@@ -94,7 +93,9 @@ impl Socket {
         config.set_ipv6_v6only(1);
         let mut socket = ptr::null_mut();
         // SAFETY: The namespace is alive, and the other two pointers are to locals.
-        to_result(unsafe { bindings::udp_sock_create(namespace.as_raw(), &mut config, &mut socket) })?;
+        to_result(unsafe {
+            bindings::udp_sock_create(namespace.as_raw(), &mut config, &mut socket)
+        })?;
         // SAFETY: The socket is new and ours.
         let sk = unsafe { (*socket).sk };
         let this = Self(NonNull::new(sk).ok_or(EINVAL)?);
@@ -106,7 +107,12 @@ impl Socket {
             bindings::sock_set_rcvbuf(sk, RECEIVE_BUFFER);
             bindings::rcu_assign_sk_user_data(sk, receiver.cast_mut().cast());
             (&raw mut (*sk).sk_data_ready).write_volatile(Some(Self::data_ready::<T>));
-            bindings::setsockopt(socket, bindings::SOL_UDP as c_int, bindings::UDP_GRO as c_int, 1)
+            bindings::setsockopt(
+                socket,
+                bindings::SOL_UDP as c_int,
+                bindings::UDP_GRO as c_int,
+                1,
+            )
         })?;
         Ok(this)
     }
@@ -117,7 +123,11 @@ impl Socket {
     unsafe extern "C" fn data_ready<T: UdpReceiver>(sk: *mut bindings::sock) {
         let _rcu = rcu::read_lock();
         // SAFETY: The data is null or a `T`, which by the contract of `bind` outlives this section.
-        if let Some(receiver) = unsafe { bindings::rcu_dereference_sk_user_data(sk).cast::<T>().as_ref() } {
+        if let Some(receiver) = unsafe {
+            bindings::rcu_dereference_sk_user_data(sk)
+                .cast::<T>()
+                .as_ref()
+        } {
             // INVARIANT: The stack keeps the socket alive during its callback.
             receiver.readable(&Readable {
                 sk,
@@ -166,7 +176,8 @@ impl<T: UdpReceiver> UdpPort<T> {
     pub(crate) fn bind(namespace: &Namespace, port: u16, receiver: Arc<T>) -> Result<Self> {
         let receiver = AfterGracePeriod(receiver);
         // SAFETY: On every path `receiver` is dropped after the sockets, and then waits.
-        let bind = |family| unsafe { Socket::bind(namespace, family, port, Arc::as_ptr(&receiver.0)) };
+        let bind =
+            |family| unsafe { Socket::bind(namespace, family, port, Arc::as_ptr(&receiver.0)) };
         let ipv4 = bind(bindings::AF_INET)?;
         // SAFETY: The function only reads a flag.
         let has_ipv6 = unsafe { bindings::ipv6_mod_enabled() };

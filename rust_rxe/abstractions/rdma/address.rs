@@ -56,7 +56,9 @@ impl<'a> Gid<'a> {
         }
         let mut vlan = u16::MAX;
         // SAFETY: The entry is valid, and the MAC address is optional.
-        to_result(unsafe { bindings::rdma_read_gid_l2_fields(raw, &mut vlan, core::ptr::null_mut()) })?;
+        to_result(unsafe {
+            bindings::rdma_read_gid_l2_fields(raw, &mut vlan, core::ptr::null_mut())
+        })?;
         Ok(Self {
             address: gid_to_ip(&raw.gid),
             index: raw.index,

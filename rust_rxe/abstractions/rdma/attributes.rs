@@ -89,7 +89,8 @@ impl DeviceAttributes {
             sys_image_guid: guid,
             vendor_id: self.vendor_id,
             device_cap_flags: self.capabilities,
-            kernel_cap_flags: (bindings::IBK_ALLOW_USER_UNREG | bindings::IBK_ON_DEMAND_PAGING).into(),
+            kernel_cap_flags: (bindings::IBK_ALLOW_USER_UNREG | bindings::IBK_ON_DEMAND_PAGING)
+                .into(),
             atomic_cap: bindings::IB_ATOMIC_GLOB,
             max_mr_size: u64::MAX,
             page_size_cap: self.page_sizes,
@@ -118,7 +119,8 @@ impl DeviceAttributes {
             local_ca_ack_delay: self.local_ca_ack_delay,
             ..Default::default()
         };
-        raw.odp_caps.general_caps = (bindings::IB_ODP_SUPPORT | bindings::IB_ODP_SUPPORT_IMPLICIT).into();
+        raw.odp_caps.general_caps =
+            (bindings::IB_ODP_SUPPORT | bindings::IB_ODP_SUPPORT_IMPLICIT).into();
         raw.odp_caps.per_transport_caps.rc_odp_caps = self.paging.rc;
         raw.odp_caps.per_transport_caps.uc_odp_caps = self.paging.uc;
         raw.odp_caps.per_transport_caps.ud_odp_caps = self.paging.ud;
@@ -159,9 +161,15 @@ pub(crate) struct PortAttributes {
 impl PortAttributes {
     pub(super) fn to_raw(&self, gids: u16) -> bindings::ib_port_attr {
         let (state, phys_state) = if self.is_active {
-            (bindings::IB_PORT_ACTIVE, bindings::IB_PORT_PHYS_STATE_LINK_UP)
+            (
+                bindings::IB_PORT_ACTIVE,
+                bindings::IB_PORT_PHYS_STATE_LINK_UP,
+            )
         } else {
-            (bindings::IB_PORT_DOWN, bindings::IB_PORT_PHYS_STATE_DISABLED)
+            (
+                bindings::IB_PORT_DOWN,
+                bindings::IB_PORT_PHYS_STATE_DISABLED,
+            )
         };
         let mut raw = bindings::ib_port_attr {
             state,

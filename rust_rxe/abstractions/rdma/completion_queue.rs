@@ -9,11 +9,7 @@ use super::{
         WithEvents, //
     },
     objects::Slot,
-    CqEvents,
-    Provider,
-    QpId,
-    UserData,
-    PORT,
+    CqEvents, Provider, QpId, UserData, PORT,
 };
 use crate::abstractions::{
     bindings,
@@ -72,7 +68,11 @@ impl Completion {
         raw.ex.invalidate_rkey = u32::from_ne_bytes(self.ex);
         if let Some(network) = self.network {
             flags |= bindings::IB_WC_WITH_NETWORK_HDR_TYPE;
-            let kind = if network.is_ipv4 { bindings::RDMA_NETWORK_IPV4 } else { bindings::RDMA_NETWORK_IPV6 };
+            let kind = if network.is_ipv4 {
+                bindings::RDMA_NETWORK_IPV4
+            } else {
+                bindings::RDMA_NETWORK_IPV6
+            };
             raw.network_hdr_type = kind as u8;
             if let Some(vlan) = network.vlan {
                 flags |= bindings::IB_WC_WITH_VLAN;
@@ -104,7 +104,12 @@ impl Polled<'_> {
 /// A completion queue.
 pub(crate) trait CompletionQueue<P: Provider>: Send + Sync + Sized {
     /// Creates one for at least `entries`, and returns it with its real capacity.
-    fn new(device: &Arc<P>, entries: u32, events: CqEvents, user: Option<&UserData<'_, P>>) -> Result<(Self, u32)>;
+    fn new(
+        device: &Arc<P>,
+        entries: u32,
+        events: CqEvents,
+        user: Option<&UserData<'_, P>>,
+    ) -> Result<(Self, u32)>;
 
     /// Changes the capacity of a process's queue, and returns the new one.
     fn resize(&self, entries: u32, user: &UserData<'_, P>) -> Result<u32>;
@@ -128,13 +133,27 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
         // SAFETY: By the contract of an operation. The revoker is dropped on failure, or by
         // `destroy_cq`.
         let (device, attributes, user, revoker) = unsafe {
-            let udata = if bundle.is_null() { ptr::null_mut() } else { bindings::bundle_udata(bundle) };
-            (provider((*cq).device), &*attributes, UserData::new((*cq).device, udata), Revoker::new(cq)?)
+            let udata = if bundle.is_null() {
+                ptr::null_mut()
+            } else {
+                bindings::bundle_udata(bundle)
+            };
+            (
+                provider((*cq).device),
+                &*attributes,
+                UserData::new((*cq).device, udata),
+                Revoker::new(cq)?,
+            )
         };
         if attributes.flags != 0 {
             return Err(EOPNOTSUPP);
         }
-        let (value, capacity) = P::Cq::new(device, attributes.cqe, CqEvents::new(&revoker), user.as_ref())?;
+        let (value, capacity) = P::Cq::new(
+            device,
+            attributes.cqe,
+            CqEvents::new(&revoker),
+            user.as_ref(),
+        )?;
         // SAFETY: By the contract of an operation.
         unsafe {
             (*cq).cqe = capacity as c_int;
@@ -151,7 +170,12 @@ pub(super) unsafe extern "C" fn resize_user_cq<P: Provider>(
 ) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
-        let (queue, user) = unsafe { (&CqSlot::<P>::get(cq).value, UserData::new((*cq).device, udata)) };
+        let (queue, user) = unsafe {
+            (
+                &CqSlot::<P>::get(cq).value,
+                UserData::new((*cq).device, udata),
+            )
+        };
         let capacity = queue.resize(entries, &user.ok_or(EINVAL)?)?;
         // SAFETY: By the contract of an operation. The core reads the field for its response.
         unsafe { (&raw mut (*cq).cqe).write_volatile(capacity as c_int) };
@@ -168,9 +192,16 @@ pub(super) unsafe extern "C" fn poll_cq<P: Provider>(
         return 0;
     };
     // SAFETY: By the contract of an operation, `entries` has room for `count`.
-    let (queue, entries) = unsafe { (&CqSlot::<P>::get(cq).value, slice::from_raw_parts_mut(entries.cast(), count)) };
+    let (queue, entries) = unsafe {
+        (
+            &CqSlot::<P>::get(cq).value,
+            slice::from_raw_parts_mut(entries.cast(), count),
+        )
+    };
     let mut polled = Polled { entries, count: 0 };
-    queue.poll(&mut polled).map_or_else(Error::to_errno, |()| polled.count as c_int)
+    queue
+        .poll(&mut polled)
+        .map_or_else(Error::to_errno, |()| polled.count as c_int)
 }
 
 pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
@@ -183,7 +214,10 @@ pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
     (waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into()
 }
 
-pub(super) unsafe extern "C" fn destroy_cq<P: Provider>(cq: *mut bindings::ib_cq, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn destroy_cq<P: Provider>(
+    cq: *mut bindings::ib_cq,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     unsafe { CqSlot::<P>::revoke_and_destroy(cq) };
     0

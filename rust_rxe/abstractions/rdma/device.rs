@@ -108,7 +108,7 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
 pub(super) struct Private<P: Provider> {
     pub(super) provider: Arc<P>,
     pub(super) counters: KVec<bindings::rdma_stat_desc>,
-    pub(super) files: Files<P>,
+    _files: Files<P>,
 }
 
 #[repr(C)]
@@ -124,7 +124,12 @@ struct Allocation<P: Provider> {
 pub(super) unsafe fn private<'a, P: Provider>(device: *mut bindings::ib_device) -> &'a Private<P> {
     // SAFETY: `register` stores the value before it sets the operations, and `release`, which is
     // the last of them to be called, takes it out.
-    unsafe { (*device.cast::<Allocation<P>>()).private.as_ref().unwrap_unchecked() }
+    unsafe {
+        (*device.cast::<Allocation<P>>())
+            .private
+            .as_ref()
+            .unwrap_unchecked()
+    }
 }
 
 /// # Safety
@@ -217,7 +222,11 @@ impl Registered<'_> {
     pub(crate) fn report_port(&self, is_active: bool) {
         let mut event = bindings::ib_event {
             device: self.as_raw(),
-            event: if is_active { bindings::IB_EVENT_PORT_ACTIVE } else { bindings::IB_EVENT_PORT_ERR },
+            event: if is_active {
+                bindings::IB_EVENT_PORT_ACTIVE
+            } else {
+                bindings::IB_EVENT_PORT_ERR
+            },
             ..Default::default()
         };
         event.element.port_num = PORT;
@@ -229,7 +238,9 @@ impl Registered<'_> {
     pub(crate) fn measure_speed(&self) -> Result<Speed> {
         let mut speed = Speed::default();
         // SAFETY: The device is registered, and the two pointers are to a local.
-        to_result(unsafe { bindings::ib_get_eth_speed(self.as_raw(), PORT, &mut speed.per_lane, &mut speed.lanes) })?;
+        to_result(unsafe {
+            bindings::ib_get_eth_speed(self.as_raw(), PORT, &mut speed.per_lane, &mut speed.lanes)
+        })?;
         Ok(speed)
     }
 
@@ -273,7 +284,8 @@ impl<P: Provider> Unregistered<P> {
     /// Allocates a device, which will belong to `namespace` if namespaces are exclusive.
     pub(crate) fn new(namespace: &Namespace) -> Result<Self> {
         // SAFETY: The namespace is alive, and the size covers an `ib_device`.
-        let raw = unsafe { bindings::_ib_alloc_device(size_of::<Allocation<P>>(), namespace.as_raw()) };
+        let raw =
+            unsafe { bindings::_ib_alloc_device(size_of::<Allocation<P>>(), namespace.as_raw()) };
         let raw = NonNull::new(raw.cast::<Allocation<P>>()).ok_or(ENOMEM)?;
         // SAFETY: The allocation is ours, and has room for the field.
         unsafe { (&raw mut (*raw.as_ptr()).private).write(None) };
@@ -287,16 +299,30 @@ impl<P: Provider> Unregistered<P> {
     }
 
     /// Registers the device. Sleeps, and takes the RTNL lock.
-    pub(crate) fn register(self, identity: &Identity<'_>, provider: Arc<P>) -> Result<Registration> {
+    pub(crate) fn register(
+        self,
+        identity: &Identity<'_>,
+        provider: Arc<P>,
+    ) -> Result<Registration> {
         let mut counters = KVec::new();
         for name in P::counter_names() {
             let name = name.as_char_ptr();
-            counters.push(bindings::rdma_stat_desc { name, ..Default::default() }, GFP_KERNEL)?;
+            counters.push(
+                bindings::rdma_stat_desc {
+                    name,
+                    ..Default::default()
+                },
+                GFP_KERNEL,
+            )?;
         }
         let files = Files::new()?;
         let mut operations = KBox::new(operations::table::<P>(), GFP_KERNEL)?;
         (operations.device_group, operations.port_groups) = files.groups();
-        let private = Private { provider, counters, files };
+        let private = Private {
+            provider,
+            counters,
+            _files: files,
+        };
 
         let reference = ARef::from(self.device());
         let raw = self.0.as_ptr().cast::<bindings::ib_device>();
@@ -311,12 +337,18 @@ impl<P: Provider> Unregistered<P> {
             (*raw).num_comp_vectors = kernel::cpu::nr_cpu_ids() as c_int;
             (*raw).uverbs_cmd_mask |= 1 << bindings::IB_USER_VERBS_CMD_POST_SEND
                 | 1 << bindings::IB_USER_VERBS_CMD_REQ_NOTIFY_CQ;
-            for (to, from) in (*raw).node_desc.iter_mut().zip(identity.description.bytes()) {
+            for (to, from) in (*raw)
+                .node_desc
+                .iter_mut()
+                .zip(identity.description.bytes())
+            {
                 *to = from;
             }
         }
         // SAFETY: The device is set up. Without a DMA device, DMA addresses are kernel pointers.
-        to_result(unsafe { bindings::ib_register_device(raw, identity.name.as_char_ptr(), ptr::null_mut()) })?;
+        to_result(unsafe {
+            bindings::ib_register_device(raw, identity.name.as_char_ptr(), ptr::null_mut())
+        })?;
         // The core drops our reference when the device is unregistered.
         let _ = ManuallyDrop::new(self);
         Ok(Registration(reference))

@@ -47,7 +47,10 @@ impl<C> Revoker<C> {
     ///
     /// The result must be dropped before `object` is freed.
     pub(super) unsafe fn new(object: *mut C) -> Result<Self> {
-        let target = Arc::pin_init(new_spinlock_bh!(Target(NonNull::new(object))), GFP_KERNEL_ACCOUNT)?;
+        let target = Arc::pin_init(
+            new_spinlock_bh!(Target(NonNull::new(object))),
+            GFP_KERNEL_ACCOUNT,
+        )?;
         Ok(Self(Handle(target)))
     }
 
@@ -101,7 +104,16 @@ unsafe fn raise(
 ) {
     if let Some(handler) = handler {
         // SAFETY: By the caller's promise.
-        unsafe { handler(&mut bindings::ib_event { device, element, event }, context) };
+        unsafe {
+            handler(
+                &mut bindings::ib_event {
+                    device,
+                    element,
+                    event,
+                },
+                context,
+            )
+        };
     }
 }
 
@@ -127,8 +139,16 @@ impl CqEvents {
     pub(crate) fn error(&self) {
         // SAFETY: The queue is alive.
         self.0.with(|cq| unsafe {
-            let (element, event) = (bindings::ib_event__bindgen_ty_1 { cq }, bindings::IB_EVENT_CQ_ERR);
-            raise((*cq).device, element, event, ((*cq).event_handler, (*cq).cq_context));
+            let (element, event) = (
+                bindings::ib_event__bindgen_ty_1 { cq },
+                bindings::IB_EVENT_CQ_ERR,
+            );
+            raise(
+                (*cq).device,
+                element,
+                event,
+                ((*cq).event_handler, (*cq).cq_context),
+            );
         });
     }
 }
@@ -145,8 +165,16 @@ impl SrqEvents {
     pub(crate) fn limit_reached(&self) {
         // SAFETY: The queue is alive.
         self.0.with(|srq| unsafe {
-            let (element, event) = (bindings::ib_event__bindgen_ty_1 { srq }, bindings::IB_EVENT_SRQ_LIMIT_REACHED);
-            raise((*srq).device, element, event, ((*srq).event_handler, (*srq).srq_context));
+            let (element, event) = (
+                bindings::ib_event__bindgen_ty_1 { srq },
+                bindings::IB_EVENT_SRQ_LIMIT_REACHED,
+            );
+            raise(
+                (*srq).device,
+                element,
+                event,
+                ((*srq).event_handler, (*srq).srq_context),
+            );
         });
     }
 }
@@ -186,7 +214,12 @@ impl QpEvents {
         // SAFETY: The queue pair is alive.
         self.0.with(|qp| unsafe {
             let element = bindings::ib_event__bindgen_ty_1 { qp };
-            raise((*qp).device, element, event as u32, ((*qp).event_handler, (*qp).qp_context));
+            raise(
+                (*qp).device,
+                element,
+                event as u32,
+                ((*qp).event_handler, (*qp).qp_context),
+            );
         });
     }
 }

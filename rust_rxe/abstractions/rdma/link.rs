@@ -54,7 +54,10 @@ impl LinkTypes {
             // empty list makes that safe even if the core ignores the name.
             unsafe {
                 let list = &raw mut (*operations.get()).list;
-                list.write(bindings::list_head { next: list, prev: list });
+                list.write(bindings::list_head {
+                    next: list,
+                    prev: list,
+                });
                 bindings::rdma_link_register(operations.get());
             }
         }
@@ -67,7 +70,13 @@ impl LinkTypes {
     unsafe extern "C" fn newlink(name: *const c_char, netdev: *mut bindings::net_device) -> c_int {
         // SAFETY: The handler is set while the operations are registered. The core passes a C
         // string, and holds a reference to the interface.
-        let (handler, name, netdev) = unsafe { (HANDLER.get(), CStr::from_char_ptr(name), NetDevice::from_raw(netdev)) };
+        let (handler, name, netdev) = unsafe {
+            (
+                HANDLER.get(),
+                CStr::from_char_ptr(name),
+                NetDevice::from_raw(netdev),
+            )
+        };
         to_errno(|| handler.ok_or(ENODEV)?.add_link(name, netdev))
     }
 }

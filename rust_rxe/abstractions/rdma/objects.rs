@@ -79,7 +79,9 @@ pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
     _: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the contract of an operation.
-    to_errno(|| unsafe { P::Context::new(provider((*context).device)).map(|value| Slot::fill(context, value)) })
+    to_errno(|| unsafe {
+        P::Context::new(provider((*context).device)).map(|value| Slot::fill(context, value))
+    })
 }
 
 pub(super) unsafe extern "C" fn dealloc_ucontext<P: Provider>(context: *mut bindings::ib_ucontext) {
@@ -105,12 +107,18 @@ pub(crate) trait ProtectionDomain<P: Provider>: Send + Sync + Sized {
     fn new(device: &Arc<P>) -> Result<Self>;
 }
 
-pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(pd: *mut bindings::ib_pd, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     to_errno(|| unsafe { P::Pd::new(provider((*pd).device)).map(|value| Slot::fill(pd, value)) })
 }
 
-pub(super) unsafe extern "C" fn dealloc_pd<P: Provider>(pd: *mut bindings::ib_pd, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn dealloc_pd<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     unsafe { Slot::<_, P::Pd>::destroy(pd) };
     0
@@ -135,7 +143,11 @@ pub(super) unsafe extern "C" fn create_ah<P: Provider>(
         // SAFETY: By the contract of an operation.
         let (pd, address, user) = unsafe {
             let address = Address::from_raw(&*(*attributes).ah_attr)?;
-            (Slot::get((*ah).pd), address, UserData::new((*ah).device, udata))
+            (
+                Slot::get((*ah).pd),
+                address,
+                UserData::new((*ah).device, udata),
+            )
         };
         let value = P::Ah::new(pd, address, user.as_ref())?;
         // SAFETY: By the contract of an operation.

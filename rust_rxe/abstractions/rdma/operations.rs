@@ -18,13 +18,7 @@ use super::{
         self,
         Slot, //
     },
-    queue_pair as qp,
-    region,
-    requests,
-    shared_queue as srq,
-    Gid,
-    Provider,
-    MAD_SIZE,
+    queue_pair as qp, region, requests, shared_queue as srq, Gid, Provider, MAD_SIZE,
 };
 use crate::abstractions::{
     bindings,
@@ -122,7 +116,13 @@ unsafe extern "C" fn query_device<P: Provider>(
     _: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: By the contract of an operation.
-    unsafe { attributes.write(provider::<P>(device).attributes().to_raw((*device).node_guid)) };
+    unsafe {
+        attributes.write(
+            provider::<P>(device)
+                .attributes()
+                .to_raw((*device).node_guid),
+        )
+    };
     0
 }
 
@@ -136,7 +136,12 @@ unsafe extern "C" fn query_port<P: Provider>(
     0
 }
 
-unsafe extern "C" fn query_pkey(_: *mut bindings::ib_device, _: u32, index: u16, pkey: *mut u16) -> c_int {
+unsafe extern "C" fn query_pkey(
+    _: *mut bindings::ib_device,
+    _: u32,
+    index: u16,
+    pkey: *mut u16,
+) -> c_int {
     if index != 0 {
         return EINVAL.to_errno();
     }
@@ -165,14 +170,22 @@ extern "C" fn get_link_layer(_: *mut bindings::ib_device, _: u32) -> bindings::r
     bindings::IB_LINK_LAYER_ETHERNET
 }
 
-unsafe extern "C" fn get_netdev<P: Provider>(device: *mut bindings::ib_device, _: u32) -> *mut bindings::net_device {
+unsafe extern "C" fn get_netdev<P: Provider>(
+    device: *mut bindings::ib_device,
+    _: u32,
+) -> *mut bindings::net_device {
     // SAFETY: By the contract of an operation.
     let netdev = unsafe { provider::<P>(device) }.netdev();
     // The caller drops the reference with `dev_put`.
-    netdev.map_or(ptr::null_mut(), |netdev| ARef::into_raw(netdev).as_ptr().cast())
+    netdev.map_or(ptr::null_mut(), |netdev| {
+        ARef::into_raw(netdev).as_ptr().cast()
+    })
 }
 
-unsafe extern "C" fn add_gid<P: Provider>(gid: *const bindings::ib_gid_attr, context: *mut *mut c_void) -> c_int {
+unsafe extern "C" fn add_gid<P: Provider>(
+    gid: *const bindings::ib_gid_attr,
+    context: *mut *mut c_void,
+) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
         let (provider, gid) = unsafe { (provider::<P>((*gid).device), Gid::from_raw(&*gid)?) };
@@ -183,7 +196,10 @@ unsafe extern "C" fn add_gid<P: Provider>(gid: *const bindings::ib_gid_attr, con
     })
 }
 
-unsafe extern "C" fn del_gid<P: Provider>(_: *const bindings::ib_gid_attr, context: *mut *mut c_void) -> c_int {
+unsafe extern "C" fn del_gid<P: Provider>(
+    _: *const bindings::ib_gid_attr,
+    context: *mut *mut c_void,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     let kept = unsafe { context.replace(ptr::null_mut()) };
     if !kept.is_null() {
@@ -215,7 +231,12 @@ unsafe extern "C" fn get_hw_stats<P: Provider>(
     let count = private.counters.len();
     for (index, value) in private.provider.counters().take(count).enumerate() {
         // SAFETY: `stats` is from `alloc_hw_port_stats`, so it has `count` values. The core locks it.
-        unsafe { (&raw mut (*stats).value).cast::<u64>().add(index).write(value) };
+        unsafe {
+            (&raw mut (*stats).value)
+                .cast::<u64>()
+                .add(index)
+                .write(value)
+        };
     }
     count as c_int
 }

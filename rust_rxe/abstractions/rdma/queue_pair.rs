@@ -53,8 +53,18 @@ pub(crate) enum QpState {
 
 impl QpState {
     fn from_raw(raw: bindings::ib_qp_state) -> Result<Self> {
-        let all = [Self::Reset, Self::Init, Self::Rtr, Self::Rts, Self::Sqd, Self::Sqe, Self::Err];
-        all.into_iter().find(|&state| state as u32 == raw).ok_or(EINVAL)
+        let all = [
+            Self::Reset,
+            Self::Init,
+            Self::Rtr,
+            Self::Rts,
+            Self::Sqd,
+            Self::Sqe,
+            Self::Err,
+        ];
+        all.into_iter()
+            .find(|&state| state as u32 == raw)
+            .ok_or(EINVAL)
     }
 }
 
@@ -168,7 +178,9 @@ impl Details<'_> {
     pub(crate) fn text(&mut self, name: &CStr, value: fmt::Arguments<'_>) -> Result {
         let value = CString::try_from_fmt(value)?;
         // SAFETY: By the invariant; both are C strings.
-        to_result(unsafe { bindings::rdma_nl_put_driver_string(self.0, name.as_char_ptr(), value.as_char_ptr()) })
+        to_result(unsafe {
+            bindings::rdma_nl_put_driver_string(self.0, name.as_char_ptr(), value.as_char_ptr())
+        })
     }
 }
 
@@ -229,10 +241,18 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
         // SAFETY: By the contract of an operation.
         let (pd, send_cq, recv_cq, srq) = unsafe {
             let srq = (!raw.srq.is_null()).then(|| &SrqSlot::<P>::get(raw.srq).value);
-            (Slot::get(pd), &CqSlot::<P>::get(raw.send_cq).value, &CqSlot::<P>::get(raw.recv_cq).value, srq)
+            (
+                Slot::get(pd),
+                &CqSlot::<P>::get(raw.send_cq).value,
+                &CqSlot::<P>::get(raw.recv_cq).value,
+                srq,
+            )
         };
         let init = QpInit {
-            kind: kinds.into_iter().find(|&kind| kind as u32 == raw.qp_type).ok_or(raw.qp_type),
+            kind: kinds
+                .into_iter()
+                .find(|&kind| kind as u32 == raw.qp_type)
+                .ok_or(raw.qp_type),
             create_flags: raw.create_flags,
             pd,
             send_cq,
@@ -275,19 +295,28 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
     }
     to_errno(|| {
         // Without an alternate path, the only migration state is the one at the start.
-        if field!(IB_QP_PATH_MIG_STATE, path_mig_state).is_some_and(|state| state != bindings::IB_MIG_MIGRATED) {
+        if field!(IB_QP_PATH_MIG_STATE, path_mig_state)
+            .is_some_and(|state| state != bindings::IB_MIG_MIGRATED)
+        {
             return Err(EOPNOTSUPP);
         }
         if field!(IB_QP_PORT, port_num).is_some_and(|port| port != PORT) {
             return Err(EINVAL);
         }
         // SAFETY: The mask names the address, so the core has filled it in and holds its GID.
-        let address = (mask as u32 & bindings::IB_QP_AV != 0).then(|| unsafe { Address::from_raw(&(*raw).ah_attr) });
+        let address = (mask as u32 & bindings::IB_QP_AV != 0)
+            .then(|| unsafe { Address::from_raw(&(*raw).ah_attr) });
         let changes = QpAttributes {
-            state: field!(IB_QP_STATE, qp_state).map(QpState::from_raw).transpose()?,
-            current_state: field!(IB_QP_CUR_STATE, cur_qp_state).map(QpState::from_raw).transpose()?,
-            notify_drained: field!(IB_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify).map(|on| on != 0),
-            access: field!(IB_QP_ACCESS_FLAGS, qp_access_flags).map(|bits| Access::from_bits(bits as u32)),
+            state: field!(IB_QP_STATE, qp_state)
+                .map(QpState::from_raw)
+                .transpose()?,
+            current_state: field!(IB_QP_CUR_STATE, cur_qp_state)
+                .map(QpState::from_raw)
+                .transpose()?,
+            notify_drained: field!(IB_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify)
+                .map(|on| on != 0),
+            access: field!(IB_QP_ACCESS_FLAGS, qp_access_flags)
+                .map(|bits| Access::from_bits(bits as u32)),
             pkey_index: field!(IB_QP_PKEY_INDEX, pkey_index),
             qkey: field!(IB_QP_QKEY, qkey),
             address: address.transpose()?,
@@ -303,7 +332,9 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
             dest_qp_num: field!(IB_QP_DEST_QPN, dest_qp_num),
         };
         // SAFETY: By the contract of an operation.
-        unsafe { QpSlot::<P>::get(qp) }.value.modify(&changes, QpMask(mask))
+        unsafe { QpSlot::<P>::get(qp) }
+            .value
+            .modify(&changes, QpMask(mask))
     })
 }
 
@@ -342,7 +373,11 @@ pub(super) unsafe extern "C" fn query_qp<P: Provider>(
             ..Default::default()
         };
         queue_pair.capacity().write_to(&mut attributes.cap);
-        let signalling = if status.signal_all { bindings::IB_SIGNAL_ALL_WR } else { bindings::IB_SIGNAL_REQ_WR };
+        let signalling = if status.signal_all {
+            bindings::IB_SIGNAL_ALL_WR
+        } else {
+            bindings::IB_SIGNAL_REQ_WR
+        };
         // SAFETY: By the contract of an operation.
         unsafe {
             raw_init.write(bindings::ib_qp_init_attr {
@@ -368,13 +403,16 @@ pub(super) unsafe extern "C" fn fill_res_qp_entry<P: Provider>(
     qp: *mut bindings::ib_qp,
 ) -> c_int {
     // SAFETY: By the contract of an operation.
-    let nest = unsafe { bindings::nla_nest_start_noflag(message, bindings::RXE_CONST_NLDEV_ATTR_DRIVER) };
+    let nest =
+        unsafe { bindings::nla_nest_start_noflag(message, bindings::RXE_CONST_NLDEV_ATTR_DRIVER) };
     if nest.is_null() {
         return EMSGSIZE.to_errno();
     }
     // SAFETY: By the contract of an operation; `nest` is open in `message`.
     to_errno(|| unsafe {
-        let outcome = QpSlot::<P>::get(qp).value.describe(&mut Details(message, PhantomData));
+        let outcome = QpSlot::<P>::get(qp)
+            .value
+            .describe(&mut Details(message, PhantomData));
         match outcome {
             Ok(()) => _ = bindings::nla_nest_end(message, nest),
             Err(_) => bindings::nla_nest_cancel(message, nest),
@@ -383,17 +421,36 @@ pub(super) unsafe extern "C" fn fill_res_qp_entry<P: Provider>(
     })
 }
 
-pub(super) unsafe extern "C" fn attach_mcast<P: Provider>(qp: *mut bindings::ib_qp, gid: *mut bindings::ib_gid, _: u16) -> c_int {
+pub(super) unsafe extern "C" fn attach_mcast<P: Provider>(
+    qp: *mut bindings::ib_qp,
+    gid: *mut bindings::ib_gid,
+    _: u16,
+) -> c_int {
     // SAFETY: By the contract of an operation. The GID may be in a byte array.
-    to_errno(|| unsafe { QpSlot::<P>::get(qp).value.attach(gid_to_ip(&gid.read_unaligned())) })
+    to_errno(|| unsafe {
+        QpSlot::<P>::get(qp)
+            .value
+            .attach(gid_to_ip(&gid.read_unaligned()))
+    })
 }
 
-pub(super) unsafe extern "C" fn detach_mcast<P: Provider>(qp: *mut bindings::ib_qp, gid: *mut bindings::ib_gid, _: u16) -> c_int {
+pub(super) unsafe extern "C" fn detach_mcast<P: Provider>(
+    qp: *mut bindings::ib_qp,
+    gid: *mut bindings::ib_gid,
+    _: u16,
+) -> c_int {
     // SAFETY: By the contract of an operation. The GID may be in a byte array.
-    to_errno(|| unsafe { QpSlot::<P>::get(qp).value.detach(gid_to_ip(&gid.read_unaligned())) })
+    to_errno(|| unsafe {
+        QpSlot::<P>::get(qp)
+            .value
+            .detach(gid_to_ip(&gid.read_unaligned()))
+    })
 }
 
-pub(super) unsafe extern "C" fn destroy_qp<P: Provider>(qp: *mut bindings::ib_qp, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn destroy_qp<P: Provider>(
+    qp: *mut bindings::ib_qp,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     unsafe { QpSlot::<P>::revoke_and_destroy(qp) };
     0

@@ -98,7 +98,10 @@ impl PageList {
     pub(crate) fn copy_from(&mut self, other: &Self) -> Result {
         self.length = 0;
         self.pages.clear();
-        other.pages.iter().try_for_each(|&page| self.pages.push_within_capacity(page))?;
+        other
+            .pages
+            .iter()
+            .try_for_each(|&page| self.pages.push_within_capacity(page))?;
         (self.page_size, self.offset, self.length) = (other.page_size, other.offset, other.length);
         Ok(())
     }
@@ -142,7 +145,9 @@ impl ScatterList<'_> {
         unsafe extern "C" fn add_page(mr: *mut bindings::ib_mr, address: u64) -> c_int {
             // SAFETY: The only caller passes on the pointer to the `Collector` below.
             let pages = unsafe { &mut *(*mr.cast::<Collector<'_>>()).pages };
-            pages.push_within_capacity(address as usize).map_or(ENOMEM.to_errno(), |()| 0)
+            pages
+                .push_within_capacity(address as usize)
+                .map_or(ENOMEM.to_errno(), |()| 0)
         }
 
         // SAFETY: By the invariant.
@@ -153,13 +158,22 @@ impl ScatterList<'_> {
         pages.length = 0;
         pages.pages.clear();
         let mut collector = Collector {
-            mr: bindings::ib_mr { page_size, ..Default::default() },
+            mr: bindings::ib_mr {
+                page_size,
+                ..Default::default()
+            },
             pages: &mut pages.pages,
         };
         // SAFETY: By the invariant. The function uses only the page size, address and length of
         // its `ib_mr`.
         let used = unsafe {
-            bindings::ib_sg_to_pages((&raw mut collector).cast(), self.entries, self.count, self.offset, Some(add_page))
+            bindings::ib_sg_to_pages(
+                (&raw mut collector).cast(),
+                self.entries,
+                self.count,
+                self.offset,
+                Some(add_page),
+            )
         };
         kernel::error::to_result(used)?;
         let (address, length) = (collector.mr.iova, collector.mr.length);
@@ -231,13 +245,20 @@ pub(crate) trait Window<P: Provider>: Send + Sync + Sized {
 fn allocate<P: Provider>(create: impl FnOnce() -> Result<P::Mr>) -> *mut bindings::ib_mr {
     let boxed = create().and_then(|region| {
         let key = region.key();
-        let core = bindings::ib_mr { lkey: key, rkey: key, ..Default::default() };
+        let core = bindings::ib_mr {
+            lkey: key,
+            rkey: key,
+            ..Default::default()
+        };
         Ok(KBox::new(Slot::new(core, region), GFP_KERNEL_ACCOUNT)?)
     });
     boxed.map_or_else(Error::to_ptr, |boxed| KBox::into_raw(boxed).cast())
 }
 
-pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(pd: *mut bindings::ib_pd, access: c_int) -> *mut bindings::ib_mr {
+pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    access: c_int,
+) -> *mut bindings::ib_mr {
     // SAFETY: By the contract of an operation.
     allocate::<P>(|| P::Mr::for_dma(unsafe { Slot::get(pd) }, Access(access as u32)))
 }
@@ -253,7 +274,12 @@ pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
 ) -> *mut bindings::ib_mr {
     // SAFETY: By the contract of an operation.
     let (domain, user) = unsafe { (Slot::get(pd), UserData::new((*pd).device, udata)) };
-    let request = UserRegion { start, length, address, access: Access(access as u32) };
+    let request = UserRegion {
+        start,
+        length,
+        address,
+        access: Access(access as u32),
+    };
     allocate::<P>(|| match user {
         Some(user) if dma_handle.is_null() => P::Mr::for_user(domain, &request, &user),
         _ => Err(EOPNOTSUPP),
@@ -267,7 +293,9 @@ pub(super) unsafe extern "C" fn alloc_mr<P: Provider>(
 ) -> *mut bindings::ib_mr {
     allocate::<P>(|| match kind {
         // SAFETY: By the contract of an operation.
-        bindings::IB_MR_TYPE_MEM_REG => P::Mr::for_fast_registration(unsafe { Slot::get(pd) }, max_pages),
+        bindings::IB_MR_TYPE_MEM_REG => {
+            P::Mr::for_fast_registration(unsafe { Slot::get(pd) }, max_pages)
+        }
         _ => Err(EOPNOTSUPP),
     })
 }
@@ -279,9 +307,17 @@ pub(super) unsafe extern "C" fn map_mr_sg<P: Provider>(
     offset: *mut c_uint,
 ) -> c_int {
     // INVARIANT: These are the arguments of this call.
-    let list = ScatterList { mr, entries, count, offset, call: PhantomData };
+    let list = ScatterList {
+        mr,
+        entries,
+        count,
+        offset,
+        call: PhantomData,
+    };
     // SAFETY: By the contract of an operation.
-    unsafe { Slot::<_, P::Mr>::get(mr) }.map(list).map_or_else(Error::to_errno, |used| used as c_int)
+    unsafe { Slot::<_, P::Mr>::get(mr) }
+        .map(list)
+        .map_or_else(Error::to_errno, |used| used as c_int)
 }
 
 pub(super) unsafe extern "C" fn advise_mr<P: Provider>(
@@ -301,12 +337,22 @@ pub(super) unsafe extern "C" fn advise_mr<P: Provider>(
         };
         // SAFETY: By the contract of an operation. The core has copied the entries to the kernel,
         // and passes at least one.
-        let (pd, entries) = unsafe { (Slot::get(pd), slice::from_raw_parts(entries, count as usize)) };
-        entries.iter().try_for_each(|entry| P::Mr::advise(pd, advice, entry.lkey, entry.addr, entry.length))
+        let (pd, entries) = unsafe {
+            (
+                Slot::get(pd),
+                slice::from_raw_parts(entries, count as usize),
+            )
+        };
+        entries
+            .iter()
+            .try_for_each(|entry| P::Mr::advise(pd, advice, entry.lkey, entry.addr, entry.length))
     })
 }
 
-pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(mr: *mut bindings::ib_mr, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(
+    mr: *mut bindings::ib_mr,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
         unsafe { Slot::<_, P::Mr>::get(mr) }.deregister()?;
@@ -316,7 +362,10 @@ pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(mr: *mut bindings::ib_mr, 
     })
 }
 
-pub(super) unsafe extern "C" fn alloc_mw<P: Provider>(mw: *mut bindings::ib_mw, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn alloc_mw<P: Provider>(
+    mw: *mut bindings::ib_mw,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     to_errno(|| unsafe {
         let window = P::Mw::new(Slot::get((*mw).pd), (*mw).type_ == bindings::IB_MW_TYPE_1)?;

@@ -72,7 +72,11 @@ impl SgeList<'_> {
     ///
     /// `entries` and `count` must be those of a kernel consumer's request, which lives as long as
     /// the result, and `dma_key` the `local_dma_lkey` of its domain, or `None` for inline data.
-    unsafe fn new(entries: *const bindings::ib_sge, count: c_int, dma_key: Option<u32>) -> Result<Self> {
+    unsafe fn new(
+        entries: *const bindings::ib_sge,
+        count: c_int,
+        dma_key: Option<u32>,
+    ) -> Result<Self> {
         let entries = match usize::try_from(count) {
             Ok(0) => &[],
             // SAFETY: By the caller's promise.
@@ -87,7 +91,11 @@ impl SgeList<'_> {
         self.entries.iter().map(|entry| {
             let (address, length, key) = (entry.addr, entry.length, entry.lkey);
             if self.dma_key.is_some_and(|dma_key| dma_key != key) {
-                return Sge::Keyed { address, length, key };
+                return Sge::Keyed {
+                    address,
+                    length,
+                    key,
+                };
             }
             // INVARIANT: By the contract of `new`.
             let start = ptr::with_exposed_provenance_mut(address as usize);
@@ -101,11 +109,26 @@ pub(crate) enum Operands<'a, P: Provider> {
     /// Nothing.
     None,
     /// A place in the peer's memory, and for an atomic operation its two values.
-    Remote { address: u64, key: u32, compare_add: u64, swap: u64 },
+    Remote {
+        address: u64,
+        key: u32,
+        compare_add: u64,
+        swap: u64,
+    },
     /// The destination of a datagram.
-    Datagram { handle: &'a P::Ah, qp: u32, qkey: u32 },
+    Datagram {
+        handle: &'a P::Ah,
+        qp: u32,
+        qkey: u32,
+    },
     /// A fast registration of what has been mapped to `region`.
-    Register { region: &'a P::Mr, key: u32, access: Access, address: u64, length: u64 },
+    Register {
+        region: &'a P::Mr,
+        key: u32,
+        access: Access,
+        address: u64,
+        length: u64,
+    },
 }
 
 /// A send request, named as in `struct ib_send_wr`.
@@ -136,7 +159,11 @@ impl<P: Provider> SendWork<'_, P> {
                     if (*raw).ah.is_null() || (*(*raw).ah).pd != (*qp).pd {
                         return Err(EINVAL);
                     }
-                    Operands::Datagram { handle: Slot::get((*raw).ah), qp: (*raw).remote_qpn, qkey: (*raw).remote_qkey }
+                    Operands::Datagram {
+                        handle: Slot::get((*raw).ah),
+                        qp: (*raw).remote_qpn,
+                        qkey: (*raw).remote_qkey,
+                    }
                 }
                 _ if is_datagram => Operands::None,
                 bindings::IB_WR_RDMA_WRITE
@@ -144,12 +171,26 @@ impl<P: Provider> SendWork<'_, P> {
                 | bindings::IB_WR_RDMA_READ
                 | bindings::IB_WR_ATOMIC_WRITE => {
                     let raw = raw.cast::<bindings::ib_rdma_wr>();
-                    Operands::Remote { address: (*raw).remote_addr, key: (*raw).rkey, compare_add: 0, swap: 0 }
+                    Operands::Remote {
+                        address: (*raw).remote_addr,
+                        key: (*raw).rkey,
+                        compare_add: 0,
+                        swap: 0,
+                    }
                 }
                 bindings::IB_WR_ATOMIC_CMP_AND_SWP | bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
                     let raw = raw.cast::<bindings::ib_atomic_wr>();
-                    let swap = if opcode == bindings::IB_WR_ATOMIC_CMP_AND_SWP { (*raw).swap } else { 0 };
-                    Operands::Remote { address: (*raw).remote_addr, key: (*raw).rkey, compare_add: (*raw).compare_add, swap }
+                    let swap = if opcode == bindings::IB_WR_ATOMIC_CMP_AND_SWP {
+                        (*raw).swap
+                    } else {
+                        0
+                    };
+                    Operands::Remote {
+                        address: (*raw).remote_addr,
+                        key: (*raw).rkey,
+                        compare_add: (*raw).compare_add,
+                        swap,
+                    }
                 }
                 bindings::IB_WR_REG_MR => {
                     let raw = raw.cast::<bindings::ib_reg_wr>();
@@ -169,18 +210,34 @@ impl<P: Provider> SendWork<'_, P> {
             };
             let has_ex = matches!(
                 opcode,
-                bindings::IB_WR_SEND_WITH_IMM | bindings::IB_WR_RDMA_WRITE_WITH_IMM | bindings::IB_WR_SEND_WITH_INV | bindings::IB_WR_LOCAL_INV
+                bindings::IB_WR_SEND_WITH_IMM
+                    | bindings::IB_WR_RDMA_WRITE_WITH_IMM
+                    | bindings::IB_WR_SEND_WITH_INV
+                    | bindings::IB_WR_LOCAL_INV
             );
             let is_local = matches!(opcode, bindings::IB_WR_REG_MR | bindings::IB_WR_LOCAL_INV);
-            let dma_key = (send_flags & bindings::IB_SEND_INLINE as u32 == 0).then_some((*(*qp).pd).local_dma_lkey);
+            let dma_key = (send_flags & bindings::IB_SEND_INLINE as u32 == 0)
+                .then_some((*(*qp).pd).local_dma_lkey);
             let count = if is_local { 0 } else { (*raw).num_sge };
             Ok(Self {
                 wr_id: (*raw).__bindgen_anon_1.wr_id,
                 opcode,
                 send_flags,
-                ex: if has_ex { (*raw).ex.invalidate_rkey.to_ne_bytes() } else { [0; 4] },
+                ex: if has_ex {
+                    (*raw).ex.invalidate_rkey.to_ne_bytes()
+                } else {
+                    [0; 4]
+                },
                 operands,
-                sges: SgeList::new(if count == 0 { ptr::null() } else { (*raw).sg_list }, count, dma_key)?,
+                sges: SgeList::new(
+                    if count == 0 {
+                        ptr::null()
+                    } else {
+                        (*raw).sg_list
+                    },
+                    count,
+                    dma_key,
+                )?,
             })
         }
     }
@@ -228,7 +285,11 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     // A process can have the core build a list from its own numbers, which are no DMA addresses.
     if is_user {
         // SAFETY: By the contract of an operation.
-        return to_errno(|| queue_pair.ring_doorbell().inspect_err(|_| unsafe { bad.write(first) }));
+        return to_errno(|| {
+            queue_pair
+                .ring_doorbell()
+                .inspect_err(|_| unsafe { bad.write(first) })
+        });
     }
     let mut raw = first;
     let mut outcome = Ok(());
@@ -237,7 +298,9 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
         // may complete, and be reused, at once, so its link is read first.
         unsafe {
             let next = (*raw).next;
-            outcome = SendWork::from_raw(qp, raw).and_then(|work| queue_pair.post_send(&work)).inspect_err(|_| bad.write(raw));
+            outcome = SendWork::from_raw(qp, raw)
+                .and_then(|work| queue_pair.post_send(&work))
+                .inspect_err(|_| bad.write(raw));
             raw = next;
         }
     }

@@ -8,10 +8,7 @@ use super::{
         WithEvents, //
     },
     objects::Slot,
-    Provider,
-    ReceiveWork,
-    SrqEvents,
-    UserData,
+    Provider, ReceiveWork, SrqEvents, UserData,
 };
 use crate::abstractions::{
     bindings,
@@ -40,19 +37,30 @@ impl SrqAttributes {
 /// A basic shared receive queue.
 pub(crate) trait SharedQueue<P: Provider>: Send + Sync + Sized {
     /// Creates one of at least the size asked for.
-    fn new(pd: &P::Pd, wanted: SrqAttributes, events: SrqEvents, user: Option<&UserData<'_, P>>) -> Result<Self>;
+    fn new(
+        pd: &P::Pd,
+        wanted: SrqAttributes,
+        events: SrqEvents,
+        user: Option<&UserData<'_, P>>,
+    ) -> Result<Self>;
 
     /// Its real size, and its limit.
     fn attributes(&self) -> SrqAttributes;
 
     /// Changes its size, its limit, or both.
-    fn modify(&self, max_wr: Option<u32>, limit: Option<u32>, user: Option<&UserData<'_, P>>) -> Result;
+    fn modify(
+        &self,
+        max_wr: Option<u32>,
+        limit: Option<u32>,
+        user: Option<&UserData<'_, P>>,
+    ) -> Result;
 
     /// Queues a kernel consumer's receive. Called in any context.
     fn post(&self, work: &ReceiveWork<'_>) -> Result;
 }
 
-pub(super) type SrqSlot<P> = Slot<bindings::ib_srq, WithEvents<bindings::ib_srq, <P as Provider>::Srq>>;
+pub(super) type SrqSlot<P> =
+    Slot<bindings::ib_srq, WithEvents<bindings::ib_srq, <P as Provider>::Srq>>;
 
 pub(super) unsafe extern "C" fn create_srq<P: Provider>(
     srq: *mut bindings::ib_srq,
@@ -67,8 +75,13 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
         }
         // SAFETY: By the contract of an operation. The revoker is dropped on failure, or by
         // `destroy_srq`.
-        let (pd, user, revoker) =
-            unsafe { (Slot::get((*srq).pd), UserData::new((*srq).device, udata), Revoker::new(srq)?) };
+        let (pd, user, revoker) = unsafe {
+            (
+                Slot::get((*srq).pd),
+                UserData::new((*srq).device, udata),
+                Revoker::new(srq)?,
+            )
+        };
         let wanted = SrqAttributes {
             max_wr: init.attr.max_wr,
             max_sge: init.attr.max_sge,
@@ -112,7 +125,10 @@ pub(super) unsafe extern "C" fn query_srq<P: Provider>(
     0
 }
 
-pub(super) unsafe extern "C" fn destroy_srq<P: Provider>(srq: *mut bindings::ib_srq, _: *mut bindings::ib_udata) -> c_int {
+pub(super) unsafe extern "C" fn destroy_srq<P: Provider>(
+    srq: *mut bindings::ib_srq,
+    _: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the contract of an operation.
     unsafe { SrqSlot::<P>::revoke_and_destroy(srq) };
     0

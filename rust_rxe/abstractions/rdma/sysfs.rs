@@ -12,8 +12,7 @@ use core::{
         self,
         Write, //
     },
-    ptr,
-    slice,
+    ptr, slice,
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -52,7 +51,13 @@ impl<A, P> Group<A, P> {
             (raw.name, raw.mode) = (attribute.name.as_char_ptr(), 0o444);
             // SAFETY: `raw` is writable.
             unsafe { bindings::sysfs_attr_init(&mut raw) };
-            files.push(File { raw: wrap(raw), show: attribute.show }, GFP_KERNEL)?;
+            files.push(
+                File {
+                    raw: wrap(raw),
+                    show: attribute.show,
+                },
+                GFP_KERNEL,
+            )?;
         }
         let mut pointers = KVec::new();
         for file in files.iter_mut() {
@@ -62,7 +67,11 @@ impl<A, P> Group<A, P> {
         let mut raw = KBox::new(bindings::attribute_group::default(), GFP_KERNEL)?;
         // SAFETY: `raw` is writable.
         unsafe { bindings::attribute_group_set_attrs(&mut *raw, pointers.as_mut_ptr()) };
-        Ok(Self { _files: files, _pointers: pointers, raw })
+        Ok(Self {
+            _files: files,
+            _pointers: pointers,
+            raw,
+        })
     }
 }
 
@@ -76,7 +85,10 @@ pub(super) struct Files<P> {
 impl<P: Provider> Files<P> {
     pub(super) fn new() -> Result<Self> {
         let device = Group::new(P::DEVICE_FILES, |attr| {
-            let mut raw = bindings::device_attribute { attr, ..Default::default() };
+            let mut raw = bindings::device_attribute {
+                attr,
+                ..Default::default()
+            };
             // SAFETY: `raw` is writable.
             unsafe { bindings::device_attribute_set_show(&mut raw, Some(Self::show_device)) };
             raw
@@ -94,7 +106,12 @@ impl<P: Provider> Files<P> {
     }
 
     /// The values for `device_group` and `port_groups`, which are valid while `self` lives.
-    pub(super) fn groups(&self) -> (*const bindings::attribute_group, *mut *const bindings::attribute_group) {
+    pub(super) fn groups(
+        &self,
+    ) -> (
+        *const bindings::attribute_group,
+        *mut *const bindings::attribute_group,
+    ) {
         (&*self.device.raw, self.port_groups.as_ptr().cast_mut())
     }
 
@@ -105,7 +122,11 @@ impl<P: Provider> Files<P> {
         // SAFETY: By the caller's promise. The last byte is left for the terminator.
         let (provider, show, buffer) = unsafe {
             let buffer = slice::from_raw_parts_mut(page, PAGE_SIZE - 1);
-            (provider::<P>(device), (*file.cast::<File<A, P>>()).show, buffer)
+            (
+                provider::<P>(device),
+                (*file.cast::<File<A, P>>()).show,
+                buffer,
+            )
         };
         let mut formatter = kernel::str::Formatter::new(buffer);
         match show(provider, &mut formatter) {

@@ -30,8 +30,15 @@ impl<P> UserData<'_, P> {
     /// # Safety
     ///
     /// Unless `udata` is null, the arguments must meet the type's invariants.
-    pub(super) unsafe fn new(device: *mut bindings::ib_device, udata: *mut bindings::ib_udata) -> Option<Self> {
-        (!udata.is_null()).then_some(Self { device, udata, call: PhantomData })
+    pub(super) unsafe fn new(
+        device: *mut bindings::ib_device,
+        udata: *mut bindings::ib_udata,
+    ) -> Option<Self> {
+        (!udata.is_null()).then_some(Self {
+            device,
+            udata,
+            call: PhantomData,
+        })
     }
 
     pub(in crate::abstractions) fn device(&self) -> *mut bindings::ib_device {
@@ -45,7 +52,9 @@ impl<P> UserData<'_, P> {
             return Err(EINVAL);
         }
         // SAFETY: By the invariant; the pointer and the length are those of a slice.
-        to_result(unsafe { bindings::ib_copy_from_udata(buffer.as_mut_ptr().cast(), self.udata, buffer.len()) })
+        to_result(unsafe {
+            bindings::ib_copy_from_udata(buffer.as_mut_ptr().cast(), self.udata, buffer.len())
+        })
     }
 
     /// Writes the response, which the caller must have left room for.
@@ -55,7 +64,9 @@ impl<P> UserData<'_, P> {
             return Err(EINVAL);
         }
         // SAFETY: By the invariant; the pointer and the length are those of a slice.
-        to_result(unsafe { bindings::_ib_respond_udata(self.udata, response.as_ptr().cast(), response.len()) })
+        to_result(unsafe {
+            bindings::_ib_respond_udata(self.udata, response.as_ptr().cast(), response.len())
+        })
     }
 }
 

@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Adding and removing a device, and following its interface.
+//!
+//! The RDMA core may unregister a device at any time: for `rdma link delete`, or when `rdma_rxe`
+//! is unloaded. Whoever begins it, [`Device::remove`] waits for the end, and only then takes the
+//! device off the module's list. So an empty list means that no call into the module is left.
+
+use super::{
+    Device,
+    Quotas, //
+};
+use crate::abstractions::{
+    net::{
+        DeviceEvent,
+        Namespace,
+        NetDevice, //
+    },
+    random_u32,
+    rdma::{
+        self,
+        Provider, //
+    },
+    sync::new_spinlock_bh,
+    time::RateLimit,
+};
+use crate::driver::{
+    counters::Counters,
+    memory::Keys,
+    network::PortUser,
+    quota::Quota,
+    settings::MAX_GROUPS,
+    stack::Stack, //
+};
+use crate::transport::Counter;
+use crate::wire::{
+    mtu::MIN_NETDEV_MTU,
+    UDP_PORT, //
+};
+use core::{
+    fmt,
+    mem,
+    ptr, //
+};
+use kernel::{
+    impl_has_work, new_mutex, new_spinlock_irq, new_work,
+    prelude::*,
+    rbtree::RBTreeNode,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+    },
+    workqueue::WorkItem,
+};
+
+/// The most bytes that a device keeps of packets that came early, and of those that wait.
+const PACKET_MEMORY: u32 = 64 << 20;
+
+/// What the monitor has to do, in a context where it may sleep and take the RTNL lock.
+#[derive(Default)]
+struct Chores {
+    remove: bool,
+    measure_speed: bool,
+    rescan_gids: bool,
+    forget_gids: bool,
+}
+
+/// The state of the port.
+#[derive(Default)]
+pub(super) struct Port {
+    pub(super) is_active: bool,
+    pub(super) speed: rdma::Speed,
+    /// Keeps the UDP port open in the interface's namespace, even while there is no GID.
+    socket: Option<PortUser>,
+    chores: Chores,
+}
+
+/// The interface's modified EUI-64, as in its link-local address, or else a random local one.
+fn node_guid(netdev: &NetDevice) -> [u8; 8] {
+    let [a, b, c, d, e, f] = netdev.ethernet_address().unwrap_or_else(|| {
+        let ([b, c, d, e], [f, ..]) = (random_u32().to_ne_bytes(), random_u32().to_ne_bytes());
+        [2, b, c, d, e, f]
+    });
+    [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
+}
+
+impl Device {
+    /// Creates and registers the device `name`. `rdma link add` can show no reason, so a refusal
+    /// is logged.
+    pub(in crate::driver) fn add(stack: &Arc<Stack>, name: &CStr, netdev: &NetDevice) -> Result {
+        let refuse = |error: Error, cause: fmt::Arguments<'_>| {
+            pr_info!(
+                "{name}: {}\n",
+                format_args!("refused to add a link on {}: {cause}", netdev.name())
+            );
+            error
+        };
+        let namespace = netdev.namespace().ok_or(ENODEV)?;
+        let socket = stack.ports.open(&namespace).map_err(|error| match error {
+            EADDRINUSE => refuse(
+                error,
+                format_args!("UDP port {UDP_PORT} is in use in its namespace, perhaps by rdma_rxe"),
+            ),
+            _ => refuse(
+                error,
+                format_args!("cannot bind UDP port {UDP_PORT} ({error:?})"),
+            ),
+        })?;
+        let core = rdma::Unregistered::new(&namespace)?;
+        let device = Self::new(stack, &namespace, netdev, core.device(), socket)?;
+        let node = RBTreeNode::new(device.serial, device.clone(), GFP_KERNEL)?;
+
+        let mut registration = device.registration.lock();
+        let mut devices = stack.devices.lock();
+        if devices.values().any(|other| other.is_on(netdev)) {
+            drop(devices);
+            return Err(refuse(
+                EEXIST,
+                format_args!("that interface has one already"),
+            ));
+        }
+        devices.insert(node);
+        drop(devices);
+
+        device.follow(netdev);
+        let identity = rdma::Identity {
+            name,
+            guid: node_guid(netdev),
+            description: "rust_rxe",
+        };
+        let outcome = core
+            .register(&identity, device.clone())
+            .map(|done| *registration = Some(done));
+        drop(registration);
+
+        let outcome = outcome.map_err(|error| match error {
+            ENFILE => refuse(error, format_args!("another device has that name")),
+            _ => refuse(error, format_args!("the RDMA core refused it ({error:?})")),
+        });
+        // The interface may have gone before the device was on the list to hear of it.
+        let is_there = netdev.is_registered() && netdev.namespace_id() == device.namespace;
+        let outcome = outcome.and(if is_there { Ok(()) } else { Err(ENODEV) });
+        match outcome {
+            Ok(()) => {
+                device.explain_small_mtu(netdev);
+                device.port.lock().chores.measure_speed = true;
+                device.do_chores();
+            }
+            Err(_) => device.remove(),
+        }
+        outcome
+    }
+
+    fn new(
+        stack: &Arc<Stack>,
+        namespace: &Namespace,
+        netdev: &NetDevice,
+        core: &rdma::Device,
+        socket: PortUser,
+    ) -> Result<Arc<Self>> {
+        let limits = &stack.settings;
+        let quotas = Quotas {
+            qps: Quota::new(limits.max_qp)?,
+            cqs: Quota::new(limits.max_cq)?,
+            srqs: Quota::new(limits.max_srq)?,
+            pds: Quota::new(limits.max_pd)?,
+            ahs: Quota::new(limits.max_ah)?,
+            regions: Quota::new(limits.max_mr)?,
+            windows: Quota::new(limits.max_mw)?,
+            groups: Quota::new(MAX_GROUPS)?,
+            held: Quota::new(PACKET_MEMORY)?,
+            waiting: Quota::new(PACKET_MEMORY)?,
+        };
+        let device = try_pin_init!(Self {
+            stack: stack.clone(),
+            serial: stack.next_serial(),
+            namespace: namespace.id(),
+            counters: Counters::new()?,
+            quotas,
+            keys: Keys::new()?,
+            netdev_mtu: Atomic::new(netdev.mtu()),
+            netdev <- new_spinlock_irq!(Some(netdev.into())),
+            core <- new_spinlock_bh!(Some(core.into())),
+            port <- new_spinlock_bh!(Port { socket: Some(socket), ..Port::default() }),
+            registration <- new_mutex!(None),
+            monitor <- new_work!("Device::monitor"),
+            log_limit <- RateLimit::new(2, 20),
+            datagram_log_limit <- RateLimit::new(2, 5),
+        });
+        Arc::pin_init(device, GFP_KERNEL)
+    }
+
+    /// Whether this is the device of `netdev`.
+    pub(in crate::driver) fn is_on(&self, netdev: &NetDevice) -> bool {
+        self.netdev
+            .lock()
+            .as_deref()
+            .is_some_and(|own| ptr::eq(own, netdev))
+    }
+
+    /// Takes note of a change to the interface. Does not sleep.
+    pub(in crate::driver) fn netdev_changed(
+        self: &Arc<Self>,
+        netdev: &NetDevice,
+        event: DeviceEvent,
+    ) {
+        // The core follows the addresses of Ethernet interfaces only.
+        let rescan = netdev.ethernet_address().is_none();
+        let came_up = event == DeviceEvent::Changed && self.follow(netdev);
+        let mut port = self.port.lock();
+        port.chores.remove |= event == DeviceEvent::Unregistering;
+        port.chores.measure_speed |= came_up;
+        port.chores.rescan_gids |= rescan;
+        port.chores.forget_gids |= rescan && event == DeviceEvent::AddressRemoved;
+        drop(port);
+        let _ = self.stack.queues.slow.enqueue(self.clone());
+    }
+
+    /// Brings the port's MTU and state up to date, and says whether it has become active.
+    fn follow(&self, netdev: &NetDevice) -> bool {
+        let mut port = self.port.lock();
+        let mtu = netdev.mtu();
+        let fits = mtu >= MIN_NETDEV_MTU;
+        if self.netdev_mtu.xchg(mtu, Relaxed) != mtu {
+            self.explain_small_mtu(netdev);
+        }
+        let is_active = fits && netdev.is_active();
+        if mem::replace(&mut port.is_active, is_active) == is_active {
+            return false;
+        }
+        if !is_active {
+            self.counters.count(Counter::LinkDowned);
+        }
+        if let Some(core) = self.core.lock().as_ref().and_then(|core| core.registered()) {
+            core.report_port(is_active);
+        }
+        is_active
+    }
+
+    fn explain_small_mtu(&self, netdev: &NetDevice) {
+        let (name, mtu) = (netdev.name(), netdev.mtu());
+        if mtu < MIN_NETDEV_MTU {
+            self.log(format_args!("port down: the MTU of {name} is {mtu}, and {MIN_NETDEV_MTU} is the least that fits"));
+        }
+    }
+
+    fn do_chores(&self) {
+        let chores = mem::take(&mut self.port.lock().chores);
+        if chores.remove {
+            return self.remove();
+        }
+        let _settled = self.registration.lock();
+        let core = self.core.lock().clone();
+        let (Some(core), Some(netdev)) = (
+            core.as_ref().and_then(|core| core.registered()),
+            self.netdev(),
+        ) else {
+            return;
+        };
+        if chores.rescan_gids {
+            core.rescan_gids(&netdev, chores.forget_gids);
+        }
+        // The core warns each time that it asks an interface that has no speed.
+        if chores.measure_speed && netdev.ethernet_address().is_some() {
+            let speed = core.measure_speed().unwrap_or_default();
+            self.port.lock().speed = speed;
+        }
+    }
+
+    fn let_go_of_interface(&self) {
+        let socket = self.port.lock().socket.take();
+        drop(socket);
+        *self.netdev.lock() = None;
+    }
+
+    /// Lets go of the interface and the UDP port, now that the core is done with the device.
+    pub(super) fn release(self: &Arc<Self>) {
+        self.let_go_of_interface();
+        self.port.lock().chores.remove = true;
+        let _ = self.stack.queues.slow.enqueue(self.clone());
+    }
+
+    /// Unregisters the device, or waits until that is done, and forgets it.
+    pub(in crate::driver) fn remove(&self) {
+        let mut registration = self.registration.lock();
+        if let Some(registration) = registration.take() {
+            registration.unregister();
+        }
+        self.let_go_of_interface();
+        let core = self.core.lock().take();
+        let node = self.stack.devices.lock().remove_node(&self.serial);
+        drop((core, node));
+    }
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Device { self.monitor }
+}
+
+impl WorkItem for Device {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.do_chores();
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The life of the module: its link types, and the events that it passes on to its devices.
+
+use super::{
+    device::Device,
+    stack::Stack,
+    Settings, //
+};
+use crate::abstractions::{
+    module::{
+        self,
+        LoadListener,
+        Loads, //
+    },
+    net::{
+        DeviceEvent,
+        DeviceEvents,
+        DeviceListener,
+        ExitSubscription,
+        Ipv4AddressEvents,
+        Ipv6AddressEvents,
+        NetDevice, //
+    },
+    notifier::Subscription,
+    rdma::{
+        LinkHandler,
+        LinkTypes, //
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+const C_MODULE: &CStr = c"rdma_rxe";
+
+struct Links(Arc<Stack>);
+
+impl LinkHandler for Links {
+    fn add_link(&self, name: &CStr, netdev: &NetDevice) -> Result {
+        Device::add(&self.0, name, netdev)
+    }
+}
+
+impl DeviceListener for Links {
+    fn changed(&self, netdev: &NetDevice, event: DeviceEvent) {
+        for device in self
+            .0
+            .devices
+            .lock()
+            .values()
+            .filter(|device| device.is_on(netdev))
+        {
+            device.netdev_changed(netdev, event);
+        }
+    }
+}
+
+impl LoadListener for Links {
+    fn loading(&self, name: &CStr) -> Result {
+        if name == C_MODULE {
+            pr_err!("refused to let {name} load: replace_rxe has taken the link type rxe\n");
+            return Err(EBUSY);
+        }
+        Ok(())
+    }
+}
+
+/// Removes every device when it is dropped, and waits for their deferred work.
+struct Devices(Arc<Stack>);
+
+impl Drop for Devices {
+    fn drop(&mut self) {
+        let first = || self.0.devices.lock().values().next().cloned();
+        while let Some(device) = first() {
+            device.remove();
+        }
+        // The last reference to the queues must not be dropped by one of their own items.
+        self.0.queues.slow.drain();
+        self.0.queues.data.drain();
+        self.0.queues.softirq.drain();
+    }
+}
+
+/// The loaded driver. Its fields are dropped in order.
+pub(crate) struct Driver {
+    _link_types: LinkTypes,
+    _devices: Devices,
+    _c_module_guard: Option<Subscription<Loads, Links>>,
+    _netdevs: Subscription<DeviceEvents, Links>,
+    _ipv4_addresses: Subscription<Ipv4AddressEvents, Links>,
+    _ipv6_addresses: Subscription<Ipv6AddressEvents, Links>,
+    _namespaces: ExitSubscription,
+}
+
+impl Driver {
+    /// Starts the driver.
+    pub(crate) fn new(settings: Settings) -> Result<Self> {
+        let replace_rxe = settings.replace_rxe;
+        let stack = Stack::new(settings)?;
+        let links = Arc::new(Links(stack.clone()), GFP_KERNEL)?;
+
+        let c_module_guard = replace_rxe
+            .then(|| Subscription::new(links.clone()))
+            .transpose()?;
+        if replace_rxe && module::is_loaded(C_MODULE)? {
+            pr_err!(
+                "replace_rxe needs the link type rxe, which {C_MODULE} has: unload that first\n"
+            );
+            return Err(EBUSY);
+        }
+        let names: &[&CStr] = if replace_rxe {
+            &[c"rust_rxe", c"rxe"]
+        } else {
+            &[c"rust_rxe"]
+        };
+        Ok(Self {
+            _c_module_guard: c_module_guard,
+            _namespaces: ExitSubscription::new(stack.ports.clone())?,
+            _netdevs: Subscription::new(links.clone())?,
+            _ipv4_addresses: Subscription::new(links.clone())?,
+            _ipv6_addresses: Subscription::new(links.clone())?,
+            _devices: Devices(stack),
+            _link_types: LinkTypes::register(names, links)?,
+        })
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of a device.
+//!
+//! The upper 24 bits of a key name an object, and are drawn at random. The lower 8 start at random
+//! too, and belong to the consumer, who changes them at each bind or fast registration.
+
+use super::{
+    region::Region,
+    window::Window, //
+};
+use crate::abstractions::{
+    random_u32,
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use crate::driver::table::{
+    Claim,
+    Table, //
+};
+use core::iter;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+const TAG_BITS: u32 = 8;
+const TAG_MASK: u32 = (1 << TAG_BITS) - 1;
+
+/// How many freed indices are kept out of use.
+const QUARANTINE: usize = 256;
+
+/// At most an eighth of the indices are in use, so this many draws do not all fail.
+const DRAWS: usize = 64;
+
+/// The part of `key` that names its object.
+pub(super) fn index_of(key: u32) -> u32 {
+    key >> TAG_BITS
+}
+
+/// `key`, with the consumer's part of `other`.
+pub(super) fn with_tag_of(key: u32, other: u32) -> u32 {
+    key & !TAG_MASK | other & TAG_MASK
+}
+
+/// What a key names.
+#[derive(Clone)]
+pub(super) enum Keyed {
+    Region(Arc<Region>),
+    Window(Arc<Window>),
+}
+
+struct Quarantine {
+    indices: [u32; QUARANTINE],
+    oldest: usize,
+}
+
+/// The keys of a device.
+#[pin_data]
+pub(in crate::driver) struct Keys {
+    table: Arc<Table<Keyed>>,
+    #[pin]
+    quarantine: SpinLockBh<Quarantine>,
+}
+
+impl Keys {
+    pub(in crate::driver) fn new() -> Result<Arc<Self>> {
+        let keys = try_pin_init!(Self {
+            table: Table::new()?,
+            quarantine <- new_spinlock_bh!(Quarantine { indices: [0; QUARANTINE], oldest: 0 }),
+        });
+        Arc::pin_init(keys, GFP_KERNEL)
+    }
+
+    /// Draws a key whose index is neither zero, nor in use, nor lately freed.
+    pub(super) fn draw(self: &Arc<Self>) -> Result<Key> {
+        let candidates = iter::repeat_with(|| index_of(random_u32()))
+            .take(DRAWS)
+            .filter(|index| *index != 0 && !self.quarantine.lock().indices.contains(index));
+        let claim = self.table.claim(candidates.map(u64::from))?;
+        // CAST: The number is one of the candidates.
+        let value = with_tag_of((claim.number() as u32) << TAG_BITS, random_u32());
+        Ok(Key {
+            keys: self.clone(),
+            claim,
+            value,
+        })
+    }
+
+    /// What has the index of `key`, whatever its tag.
+    pub(super) fn find(&self, key: u32) -> Option<Keyed> {
+        self.table.get(index_of(key).into())
+    }
+}
+
+/// The first key of an object. Dropping it frees the index.
+pub(super) struct Key {
+    keys: Arc<Keys>,
+    claim: Claim<Keyed>,
+    value: u32,
+}
+
+impl Key {
+    pub(super) fn value(&self) -> u32 {
+        self.value
+    }
+
+    /// Lets look-ups find `object`.
+    pub(super) fn publish(&self, object: Keyed) {
+        self.claim.publish(object);
+    }
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        let mut quarantine = self.keys.quarantine.lock();
+        let oldest = quarantine.oldest;
+        quarantine.oldest = oldest.wrapping_add(1) % QUARANTINE;
+        if let Some(place) = quarantine.indices.get_mut(oldest) {
+            *place = index_of(self.value);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps each flow in order while several CPUs receive.
+//!
+//! A namespace has one socket queue, from which any CPU can take any flow's packets. So they are
+//! moved, under one short lock, to a lane chosen by their flow. One CPU at a time drains a lane.
+
+use super::{
+    receive,
+    Directory, //
+};
+use crate::abstractions::{
+    net::{
+        Datagrams,
+        DatagramsQueue,
+        Readable,
+        UdpReceiver, //
+    },
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use crate::driver::stack::Queues;
+use kernel::{
+    impl_has_work, new_work,
+    prelude::*,
+    sync::Arc,
+    workqueue::{
+        Work,
+        WorkItem, //
+    },
+};
+
+const LANE_BITS: u32 = 6;
+
+/// The most memory that the packets in a lane may tie up.
+const LANE_MEMORY: usize = 8 << 20;
+
+/// How many batches a CPU takes from a lane before it lets other softirq work run.
+const BUDGET: usize = 16;
+
+struct Waiting {
+    queue: DatagramsQueue,
+    /// Someone drains the lane, or its work item is queued to.
+    has_drainer: bool,
+}
+
+#[pin_data]
+struct Lane {
+    directory: Arc<Directory>,
+    queues: Arc<Queues>,
+    #[pin]
+    waiting: SpinLockBh<Waiting>,
+    #[pin]
+    work: Work<Lane>,
+}
+
+impl Lane {
+    /// Adds a batch, and says whether the caller has become the drainer.
+    fn push(&self, datagrams: Datagrams) -> bool {
+        let mut waiting = self.waiting.lock();
+        if waiting.queue.memory() >= LANE_MEMORY {
+            drop(waiting);
+            receive::count_overflow(&self.directory, &datagrams);
+            return false;
+        }
+        waiting.queue.push(datagrams);
+        !core::mem::replace(&mut waiting.has_drainer, true)
+    }
+
+    fn drain_later(self: &Arc<Self>) {
+        let _ = self.queues.softirq.enqueue(self.clone());
+    }
+
+    fn drain(self: &Arc<Self>) {
+        for _ in 0..BUDGET {
+            let mut waiting = self.waiting.lock();
+            let Some(datagrams) = waiting.queue.pop() else {
+                waiting.has_drainer = false;
+                return;
+            };
+            drop(waiting);
+            receive::process(&self.directory, &datagrams);
+        }
+        self.drain_later();
+    }
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Lane { self.work }
+}
+
+impl WorkItem for Lane {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.drain();
+    }
+}
+
+/// The lanes.
+pub(in crate::driver) struct Intake(KVec<Arc<Lane>>);
+
+impl Intake {
+    pub(in crate::driver) fn new(
+        directory: &Arc<Directory>,
+        queues: &Arc<Queues>,
+    ) -> Result<Arc<Self>> {
+        let mut lanes = KVec::new();
+        for _ in 0..1 << LANE_BITS {
+            let lane = pin_init!(Lane {
+                directory: directory.clone(),
+                queues: queues.clone(),
+                waiting <- new_spinlock_bh!(Waiting { queue: DatagramsQueue::new(), has_drainer: false }),
+                work <- new_work!("Lane::work"),
+            });
+            lanes.push(Arc::pin_init(lane, GFP_KERNEL)?, GFP_KERNEL)?;
+        }
+        Ok(Arc::new(Self(lanes), GFP_KERNEL)?)
+    }
+
+    /// Adds a batch to its lane, and returns the lane if the caller has become its drainer.
+    fn push(&self, datagrams: Datagrams) -> Option<&Arc<Lane>> {
+        const GOLDEN_RATIO: u32 = 0x61c8_8647;
+        // Both directions of a connection have one port, but on one machine they should not share
+        // a lane. The addresses end the IP header; of those in IPv6, this is the destination's end.
+        let flow =
+            datagrams
+                .headers()
+                .last_chunk::<12>()
+                .map_or(0, |&[a, b, c, d, high, low, ..]| {
+                    u32::from_be_bytes([a, b, c, d]) ^ u32::from_be_bytes([high, low, 0, 0])
+                });
+        let lane = self
+            .0
+            .get((flow.wrapping_mul(GOLDEN_RATIO) >> (u32::BITS - LANE_BITS)) as usize)?;
+        lane.push(datagrams).then_some(lane)
+    }
+
+    /// Takes a batch that a device sends to itself. It is received in a softirq, once the sender
+    /// has released its queue pair, as one that crosses an interface would be.
+    pub(super) fn turn_round(&self, datagrams: Datagrams) {
+        if let Some(lane) = self.push(datagrams) {
+            lane.drain_later();
+        }
+    }
+}
+
+/// Takes what arrives in one namespace.
+#[pin_data]
+pub(super) struct Listener {
+    intake: Arc<Intake>,
+    #[pin]
+    dequeue: SpinLockBh<()>,
+}
+
+impl Listener {
+    pub(super) fn new(intake: Arc<Intake>) -> Result<Arc<Self>> {
+        Arc::pin_init(
+            pin_init!(Self { intake, dequeue <- new_spinlock_bh!(()) }),
+            GFP_KERNEL,
+        )
+    }
+}
+
+impl UdpReceiver for Listener {
+    fn readable(&self, socket: &Readable<'_>) {
+        // The stack calls once for each batch. Taking a second clears what was queued before the
+        // hook was set, without letting other CPUs keep this one here.
+        for _ in 0..2 {
+            let dequeue = self.dequeue.lock();
+            let Some(datagrams) = socket.receive() else {
+                return;
+            };
+            let lane = self.intake.push(datagrams);
+            drop(dequeue);
+            if let Some(lane) = lane {
+                lane.drain();
+            }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the owner of a queue pair works on, and one run of it.
+
+use super::{
+    host::{
+        Host,
+        Resources, //
+    },
+    parcels::Parcels,
+    Qp,
+};
+use crate::abstractions::{
+    rdma::QpState,
+    time::{
+        self,
+        Timer, //
+    },
+};
+use crate::driver::{
+    memory::Fault,
+    network::{
+        Arrival,
+        Egress,
+        Transmitter, //
+    },
+};
+use crate::transport::{
+    self,
+    Counter,
+    Failure,
+    Instant,
+    Progress,
+    ReplySlot,
+    SendSlot,
+    Stalled,
+    State, //
+};
+use crate::wire::Packet;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Full,
+            Relaxed, //
+        },
+        Arc,
+    },
+};
+
+/// The most packets that a run sends, and the most waiting ones that it takes.
+const BUDGET: u32 = 128;
+
+/// A process rings no doorbell for receives, so those that it posts after an error are found by
+/// polling. The interval is a part of the time since the error, within these bounds.
+const ERROR_POLL_NS: core::ops::RangeInclusive<u64> = 2_000_000..=1_000_000_000;
+
+/// The transport's tables live in kernel memory.
+pub(super) struct Tables;
+
+impl transport::Tables for Tables {
+    type Sends = KVVec<SendSlot>;
+    type Replies = KVVec<ReplySlot>;
+}
+
+/// What the owner of a queue pair works on.
+pub(super) struct Engine {
+    pub(super) protocol: transport::QueuePair<Tables>,
+    pub(super) resources: Resources,
+    egress: Egress,
+    /// Packets from the inbox, and those behind one that waits for a page.
+    backlog: Parcels,
+    /// The worker has been asked to resolve the pending fault.
+    is_faulting: bool,
+    timer: Pin<KBox<Timer<Qp>>>,
+    /// When the timer will expire. Moving it is costly, so it is only ever moved forward in time
+    /// by expiring.
+    timer_due: Option<Instant>,
+    failed_at: Option<Instant>,
+}
+
+/// The RDMA core's name for a state.
+pub(super) fn core_state(state: State) -> QpState {
+    match state {
+        State::Reset => QpState::Reset,
+        State::Init => QpState::Init,
+        State::ReadyToReceive => QpState::Rtr,
+        State::ReadyToSend => QpState::Rts,
+        State::SendQueueDrain => QpState::Sqd,
+        State::SendQueueError => QpState::Sqe,
+        State::Error => QpState::Err,
+    }
+}
+
+impl Engine {
+    /// The engine's timer refers to `qp`, so the engine must be taken out for `qp` to be freed.
+    pub(super) fn new(
+        qp: &Arc<Qp>,
+        protocol: transport::QueuePair<Tables>,
+        resources: Resources,
+        egress: Egress,
+    ) -> Result<KBox<Self>> {
+        let engine = Self {
+            protocol,
+            resources,
+            egress,
+            backlog: Parcels::default(),
+            is_faulting: false,
+            timer: KBox::pin_init(Timer::new(qp.clone()), GFP_KERNEL_ACCOUNT)?,
+            timer_due: None,
+            failed_at: None,
+        };
+        Ok(KBox::new(engine, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    fn present(
+        &mut self,
+        qp: &Arc<Qp>,
+        arrival: &Arrival,
+        packet: &Packet<'_>,
+        now: Instant,
+    ) -> core::result::Result<(), Stalled> {
+        let envelope = &arrival.envelope;
+        if let Some(peer) = &self.resources.address {
+            if (peer.destination, peer.source) != (envelope.source, envelope.destination)
+                || peer.namespace != arrival.namespace
+            {
+                qp.device().counters.count(Counter::WrongSource);
+                return Ok(());
+            }
+        }
+        let mut host = Host {
+            packet: Some((arrival, packet.bytes.len())),
+            ..Host::new(qp, &mut self.resources)
+        };
+        self.protocol
+            .receive(packet, envelope.is_congested(), now, &mut host)
+    }
+
+    /// Takes a packet, or keeps a copy if it has to wait.
+    pub(super) fn receive(
+        &mut self,
+        qp: &Arc<Qp>,
+        arrival: &Arrival,
+        packet: &Packet<'_>,
+        now: Instant,
+    ) {
+        if self.backlog.is_empty() && self.present(qp, arrival, packet, now).is_ok() {
+            return;
+        }
+        if self
+            .backlog
+            .push_copy(qp.device(), arrival, packet)
+            .is_none()
+        {
+            let is_faulting = self.resources.memory.fault.is_some();
+            qp.device().counters.count(if is_faulting {
+                Counter::PageFaultDrops
+            } else {
+                Counter::BacklogFull
+            });
+        }
+    }
+
+    /// Takes the packets that were left while someone else was the owner, and says whether more
+    /// could be taken at once.
+    pub(super) fn collect_mail(&mut self, qp: &Arc<Qp>) -> bool {
+        let mut inbox = qp.inbox.lock();
+        self.backlog.append(&mut inbox);
+        let is_left = !inbox.is_empty();
+        drop(inbox);
+        if self.backlog.is_empty() {
+            return false;
+        }
+        let now = Instant(time::now());
+        for _ in 0..BUDGET {
+            let Some(parcel) = self.backlog.pop() else {
+                return is_left;
+            };
+            let Ok(packet) = Packet::parse(parcel.packet.as_ref()) else {
+                continue;
+            };
+            if self.present(qp, &parcel.arrival, &packet, now).is_err() {
+                self.backlog.put_back(parcel);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Does what is due, within the budget.
+    pub(super) fn run(&mut self, qp: &Arc<Qp>) -> Progress {
+        let has_mail = self.collect_mail(qp);
+        let now = Instant(time::now());
+        let device = qp.device();
+
+        let mut pages = device.stack.pages.local().lock();
+        let transmitter = Some(Transmitter::new(device, &mut self.egress, &mut pages));
+        let mut host = Host {
+            transmitter,
+            ..Host::new(qp, &mut self.resources)
+        };
+        if qp.send_cq.has_overflowed() || qp.receive_cq.has_overflowed() {
+            self.protocol
+                .fail(Failure::CompletionQueueOverflow, &mut host);
+        }
+        let progress = self.protocol.run(now, BUDGET, &mut host);
+        if host
+            .transmitter
+            .is_some_and(|transmitter| !transmitter.finish())
+        {
+            self.protocol.transmit_dropped(now);
+        }
+        drop(pages);
+
+        self.publish_state(qp, now);
+        self.set_timer(qp, now);
+        if self.resources.memory.fault.is_some() && !core::mem::replace(&mut self.is_faulting, true)
+        {
+            let _ = device
+                .stack
+                .queues
+                .slow
+                .enqueue::<_, { super::FAULT }>(qp.clone());
+        }
+        if has_mail {
+            Progress::More
+        } else {
+            progress
+        }
+    }
+
+    fn publish_state(&mut self, qp: &Qp, now: Instant) {
+        let state = core_state(self.protocol.state());
+        if qp.is_in(state) {
+            return;
+        }
+        qp.state.store(state as u32, Relaxed);
+        self.failed_at = (state == QpState::Err).then_some(now);
+        if state == QpState::Err {
+            // A receive that was posted during this run saw the old state, and asked for no flush.
+            qp.wanted.xchg(true, Full);
+        }
+    }
+
+    fn set_timer(&mut self, qp: &Qp, now: Instant) {
+        let poll = self
+            .failed_at
+            .filter(|_| qp.is_user && qp.srq.is_none())
+            .map(|failed_at| {
+                let interval = (now.0.saturating_sub(failed_at.0) / 4)
+                    .max(*ERROR_POLL_NS.start())
+                    .min(*ERROR_POLL_NS.end());
+                Instant(now.0.saturating_add(interval))
+            });
+        self.timer_due = self.timer_due.filter(|&due| due > now);
+        if let Some(deadline) = [self.protocol.deadline(), poll].into_iter().flatten().min() {
+            if self.timer_due.is_none_or(|due| deadline < due) {
+                self.timer_due = Some(deadline);
+                self.timer.start(deadline.0);
+            }
+        }
+    }
+
+    /// Forgets all work, and the peer.
+    pub(super) fn reset(&mut self, qp: &Qp) {
+        self.resources.sends.clear(qp);
+        self.resources.address = None;
+        self.resources.is_flushing = false;
+        self.resources.memory.failed_fault = None;
+        self.backlog = Parcels::default();
+        qp.receives.lock().clear();
+    }
+
+    /// The fault that the worker is to resolve.
+    pub(super) fn pending_fault(&self) -> Option<Fault> {
+        self.resources.memory.fault.clone()
+    }
+
+    /// Lets the access that faulted be tried again, or fail.
+    pub(super) fn end_fault(&mut self, failed: Option<Fault>) {
+        self.is_faulting = false;
+        self.resources.memory.fault = None;
+        self.resources.memory.failed_fault = failed;
+    }
+}

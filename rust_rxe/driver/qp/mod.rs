@@ -1,0 +1,331 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+//!
+//! One thread at a time owns a queue pair, by holding its engine's lock. Whoever brings work (a
+//! doorbell, a packet, the timer) tries the lock, and runs the queue pair on the spot, within a
+//! budget. Whoever finds it owned leaves a note, which the owner reads after it has let go. What
+//! is left over, and what cannot run in the caller's context, goes to a worker.
+
+mod create;
+mod engine;
+mod host;
+mod modify;
+mod parcels;
+mod send_queue;
+mod verbs;
+
+pub(super) use verbs::QpObject;
+
+use super::{
+    cq::Cq,
+    device::Device,
+    network::Arrival,
+    pd::Pd,
+    receive_queue::ReceiveQueue,
+    srq::Srq, //
+};
+use crate::abstractions::{
+    rdma::{
+        QpEvent,
+        QpEvents,
+        QpId,
+        QpState,
+        QpType, //
+    },
+    sync::{
+        can_disable_bottom_halves,
+        BottomHalvesOff,
+        SpinLockBh,
+        SpinLockBhGuard, //
+    },
+    time::{
+        self,
+        Expire, //
+    },
+};
+use crate::transport::{
+    Counter,
+    Instant,
+    Progress,
+    Service, //
+};
+use crate::wire::{
+    Packet,
+    Qpn, //
+};
+use engine::Engine;
+use kernel::{
+    impl_has_work,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            AtomicFlag,
+            Full,
+            Relaxed, //
+        },
+        barrier::smp_mb,
+        Arc, SpinLockIrq,
+    },
+    workqueue::{
+        Work,
+        WorkItem, //
+    },
+};
+use parcels::Parcels;
+use send_queue::Posted;
+
+const RUN: u64 = 0;
+const FAULT: u64 = 1;
+
+/// How many runs an owner does for others' notes before it calls the worker.
+const ROUNDS: usize = 4;
+
+/// The events that can be pending, in the order in which they are delivered.
+const EVENTS: [QpEvent; 6] = [
+    QpEvent::CommEst,
+    QpEvent::SqDrained,
+    QpEvent::ReqErr,
+    QpEvent::AccessErr,
+    QpEvent::Fatal,
+    QpEvent::LastWqeReached,
+];
+
+/// The lock of an engine. It holds `None` once the queue pair has been destroyed.
+type Ownership<'a> = SpinLockBhGuard<'a, Option<KBox<Engine>>>;
+
+/// A queue pair.
+#[pin_data]
+pub(super) struct Qp {
+    pub(super) number: Qpn,
+    id: QpId,
+    kind: QpType,
+    is_user: bool,
+    signal_all: bool,
+    pd: Arc<Pd>,
+    send_cq: Arc<Cq>,
+    receive_cq: Arc<Cq>,
+    srq: Option<Arc<Srq>>,
+    events: QpEvents,
+    /// The [`QpState`] after the last run, for those who post without the engine's lock.
+    state: Atomic<u32>,
+    /// The note: there is work that no run has seen yet.
+    wanted: AtomicFlag,
+    /// A bit for each [`QpEvent`] that the worker has yet to deliver.
+    pending_events: Atomic<u32>,
+    #[pin]
+    engine: SpinLockBh<Option<KBox<Engine>>>,
+    /// Packets that found the queue pair owned.
+    #[pin]
+    inbox: SpinLockBh<Parcels>,
+    /// A kernel consumer's send requests.
+    #[pin]
+    posted: SpinLockIrq<Option<Posted>>,
+    #[pin]
+    receives: SpinLockIrq<ReceiveQueue>,
+    #[pin]
+    worker: Work<Qp, RUN>,
+    #[pin]
+    fault_worker: Work<Qp, FAULT>,
+}
+
+impl Qp {
+    pub(super) fn device(&self) -> &Arc<Device> {
+        &self.pd.device
+    }
+
+    fn service(&self) -> Service {
+        service_of(self.kind)
+    }
+
+    fn is_in(&self, state: QpState) -> bool {
+        self.state.load(Relaxed) == state as u32
+    }
+
+    /// Whether completions of this queue pair go to `cq`.
+    pub(super) fn uses(&self, cq: &Arc<Cq>) -> bool {
+        Arc::ptr_eq(&self.send_cq, cq) || Arc::ptr_eq(&self.receive_cq, cq)
+    }
+
+    /// Has the worker run the queue pair. Works in any context.
+    pub(super) fn run_later(self: &Arc<Self>) {
+        let _ = self
+            .device()
+            .stack
+            .queues
+            .data
+            .enqueue::<_, RUN>(self.clone());
+    }
+
+    /// Runs the queue pair, here and now if it can. Works in any context.
+    fn run_soon(self: &Arc<Self>) {
+        if !can_disable_bottom_halves() {
+            return self.run_later();
+        }
+        // The peer's answer would otherwise arrive, in a softirq, before the notes have been read.
+        let _softirqs = BottomHalvesOff::new();
+        self.wanted.xchg(true, Full);
+        if let Some(ownership) = self.engine.try_lock() {
+            self.run_and_release(ownership);
+        }
+    }
+
+    /// Runs the queue pair, lets go of it, and deals with the notes left meanwhile.
+    fn run_and_release<'a>(self: &'a Arc<Self>, mut ownership: Ownership<'a>) {
+        for round in 1..=ROUNDS {
+            self.wanted.xchg(false, Full);
+            let progress = ownership.as_deref_mut().map(|engine| engine.run(self));
+            drop(ownership);
+            // Either we see a note, or its writer finds the lock free.
+            smp_mb(Full);
+            let is_wanted = self.wanted.load(Relaxed);
+            if progress == Some(Progress::More) || (is_wanted && round == ROUNDS) {
+                return self.run_later();
+            }
+            match is_wanted.then(|| self.engine.try_lock()).flatten() {
+                Some(again) => ownership = again,
+                None => return,
+            }
+        }
+    }
+
+    /// Waits to own the queue pair, and calls `action` before it is run.
+    fn with_engine<R>(
+        self: &Arc<Self>,
+        action: impl FnOnce(&mut Engine) -> Result<R>,
+    ) -> Result<R> {
+        let _softirqs = BottomHalvesOff::new();
+        let mut ownership = self.engine.lock();
+        let outcome = ownership.as_deref_mut().ok_or(EINVAL).and_then(action);
+        self.run_and_release(ownership);
+        outcome
+    }
+
+    /// Has the worker deliver `event`.
+    fn raise(self: &Arc<Self>, event: QpEvent) {
+        let mut pending = self.pending_events.load(Relaxed);
+        while let Err(seen) =
+            self.pending_events
+                .cmpxchg(pending, pending | 1 << event as u32, Full)
+        {
+            pending = seen;
+        }
+        self.run_later();
+    }
+
+    /// Begins to hand over packets that arrived together. Softirqs must be off.
+    pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival) -> Delivery<'_> {
+        let mut ownership = self.engine.try_lock();
+        // Packets that were left earlier come first.
+        if ownership.is_some() && self.wanted.load(Relaxed) {
+            if let Some(engine) = ownership
+                .as_mut()
+                .and_then(|ownership| ownership.as_deref_mut())
+            {
+                engine.collect_mail(self);
+            }
+        }
+        Delivery {
+            qp: self,
+            arrival,
+            now: Instant(time::now()),
+            ownership,
+        }
+    }
+}
+
+fn service_of(kind: QpType) -> Service {
+    match kind {
+        QpType::Rc => Service::Reliable,
+        QpType::Uc => Service::Unreliable,
+        QpType::Ud | QpType::Gsi => Service::Datagram,
+    }
+}
+
+/// Hands packets to a queue pair, and runs it once when it is dropped.
+pub(super) struct Delivery<'a> {
+    qp: &'a Arc<Qp>,
+    arrival: Arrival,
+    now: Instant,
+    ownership: Option<Ownership<'a>>,
+}
+
+impl Delivery<'_> {
+    pub(super) fn take(&mut self, packet: &Packet<'_>) {
+        let (qp, device) = (self.qp, self.qp.device());
+        match self
+            .ownership
+            .as_mut()
+            .map(|ownership| ownership.as_deref_mut())
+        {
+            Some(Some(engine)) => engine.receive(qp, &self.arrival, packet, self.now),
+            Some(None) => device.counters.count(Counter::UnknownQp),
+            None => {
+                if qp
+                    .inbox
+                    .lock()
+                    .push_copy(device, &self.arrival, packet)
+                    .is_none()
+                {
+                    device.counters.count(Counter::BacklogFull);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        match self.ownership.take() {
+            Some(ownership) => self.qp.run_and_release(ownership),
+            None => self.qp.run_soon(),
+        }
+    }
+}
+
+impl Expire for Qp {
+    fn expire(this: &Arc<Self>) {
+        this.run_soon();
+    }
+}
+
+impl_has_work! {
+    impl HasWork<Self, RUN> for Qp { self.worker }
+    impl HasWork<Self, FAULT> for Qp { self.fault_worker }
+}
+
+impl WorkItem<RUN> for Qp {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        // An event follows the completions that led to it, so its run must have ended.
+        let pending = this.pending_events.xchg(0, Full);
+        if pending == 0 {
+            return this.run_soon();
+        }
+        let _ = this.with_engine(|_| Ok(()));
+        for event in EVENTS
+            .into_iter()
+            .filter(|&event| pending & 1 << event as u32 != 0)
+        {
+            this.events.raise(event);
+        }
+    }
+}
+
+impl WorkItem<FAULT> for Qp {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let Ok(Some(fault)) = this.with_engine(|engine| Ok(engine.pending_fault())) else {
+            return;
+        };
+        this.device().counters.count(Counter::OdpFaults);
+        let failed = (!fault.resolve()).then_some(fault);
+        let _ = this.with_engine(|engine| {
+            engine.end_fault(failed);
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Changing and reading the state and attributes of a queue pair.
+
+use super::{
+    engine::{
+        core_state,
+        Engine, //
+    },
+    host::Host,
+    Qp,
+};
+use crate::abstractions::rdma::{
+    Access,
+    Address,
+    QpAttributes,
+    QpMask,
+    QpState,
+    QpStatus, //
+};
+use crate::driver::work_table::filled;
+use crate::transport::{
+    ReplySlot,
+    Service,
+    State, //
+};
+use crate::wire::{
+    Mtu,
+    Psn,
+    Qpn, //
+};
+use core::{
+    fmt,
+    net::IpAddr, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The largest code for a time, in five bits.
+const MAX_TIME_CODE: u32 = 31;
+/// The largest count of retries, in three bits.
+const MAX_RETRIES: u32 = 7;
+
+fn transport_state(state: QpState) -> State {
+    match state {
+        QpState::Reset => State::Reset,
+        QpState::Init => State::Init,
+        QpState::Rtr => State::ReadyToReceive,
+        QpState::Rts => State::ReadyToSend,
+        QpState::Sqd => State::SendQueueDrain,
+        QpState::Sqe => State::SendQueueError,
+        QpState::Err => State::Error,
+    }
+}
+
+impl Qp {
+    fn refuse(&self, error: Error, cause: fmt::Arguments<'_>) -> Error {
+        self.device().log(format_args!(
+            "QP {}: refused to modify: {cause}",
+            self.number
+        ));
+        error
+    }
+
+    /// Checks what does not depend on the state.
+    fn check_values(&self, changes: &QpAttributes, mask: QpMask) -> Result {
+        if mask.has_unsupported() {
+            return Err(self.refuse(
+                EOPNOTSUPP,
+                format_args!(
+                    "the mask {mask} asks for an alternate path, a rate limit or new sizes"
+                ),
+            ));
+        }
+        let max_reads = self.device().stack.settings.max_qp_rd_atom;
+        for (name, value, limit) in [
+            ("pkey_index", changes.pkey_index.map(u32::from), 0),
+            ("timeout", changes.timeout.map(u32::from), MAX_TIME_CODE),
+            (
+                "min_rnr_timer",
+                changes.min_rnr_timer.map(u32::from),
+                MAX_TIME_CODE,
+            ),
+            ("retry_cnt", changes.retry_cnt.map(u32::from), MAX_RETRIES),
+            ("rnr_retry", changes.rnr_retry.map(u32::from), MAX_RETRIES),
+            (
+                "max_rd_atomic",
+                changes.max_rd_atomic.map(u32::from),
+                max_reads,
+            ),
+            (
+                "max_dest_rd_atomic",
+                changes.max_dest_rd_atomic.map(u32::from),
+                max_reads,
+            ),
+            ("dest_qp_num", changes.dest_qp_num, Qpn::MULTICAST.get()),
+        ] {
+            if let Some(value) = value.filter(|&value| value > limit) {
+                return Err(self.refuse(
+                    EINVAL,
+                    format_args!("{name} is {value}, and the limit is {limit}"),
+                ));
+            }
+        }
+        if let Some(code) = changes.path_mtu {
+            let mtu = Mtu::from_ib(code).ok_or_else(|| {
+                self.refuse(EINVAL, format_args!("path_mtu {code} is no MTU's code"))
+            })?;
+            let (mtu, active) = (mtu.bytes(), self.device().mtu().bytes());
+            if mtu > active {
+                return Err(self.refuse(
+                    EINVAL,
+                    format_args!("the path MTU is {mtu}, and the port's MTU is {active}"),
+                ));
+            }
+        }
+        changes
+            .address
+            .as_ref()
+            .map_or(Ok(()), |address| self.check_address(address))
+    }
+
+    fn check_address(&self, address: &Address) -> Result {
+        let (index, source, destination) = (address.gid_index, address.source, address.destination);
+        if source.is_ipv4() != destination.is_ipv4() {
+            return Err(self.refuse(
+                EINVAL,
+                format_args!("GID {index} is {source}, which cannot reach {destination}"),
+            ));
+        }
+        // The core makes GID 0 from the MAC address, whether or not the interface has that address.
+        let stack = &self.device().stack;
+        if let (IpAddr::V6(own), Some(namespace)) =
+            (source, stack.ports.namespace(address.namespace))
+        {
+            if own.is_unicast_link_local() && source != destination && !namespace.has_address(own) {
+                let (number, device) = (self.number, self.device());
+                let warn = |advice: fmt::Arguments<'_>| {
+                    device.log(format_args!(
+                        "QP {number}: GID {index} is {source}, which its interface lacks; {advice}"
+                    ))
+                };
+                match stack.directory.routable_gid(device) {
+                    Some((index, other)) => warn(format_args!("use GID {index}, {other}")),
+                    None => warn(format_args!(
+                        "give the interface an address, and use its GID"
+                    )),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_transition(&self, engine: &Engine, changes: &QpAttributes, mask: QpMask) -> Result {
+        let from = core_state(engine.protocol.state());
+        let to = changes.state.unwrap_or(from);
+        if let Some(assumed) = changes.current_state.filter(|&assumed| assumed != from) {
+            return Err(self.refuse(
+                EINVAL,
+                format_args!("it is in {from:?}, not in {assumed:?}"),
+            ));
+        }
+        if !mask.allows(self.kind, from, to) {
+            let kind = self.kind;
+            return Err(self.refuse(
+                EINVAL,
+                format_args!("{kind:?} cannot go from {from:?} to {to:?} with the mask {mask}"),
+            ));
+        }
+        if engine.protocol.is_draining() && !matches!(to, QpState::Err | QpState::Reset) {
+            return Err(self.refuse(
+                EINVAL,
+                format_args!("it cannot go to {to:?} before its send queue has drained"),
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn modify(self: &Arc<Self>, changes: &QpAttributes, mask: QpMask) -> Result {
+        self.check_values(changes, mask)?;
+        let mut replies = changes
+            .max_dest_rd_atomic
+            .map(|count| filled(count.into(), ReplySlot::default))
+            .transpose()?;
+        self.with_engine(|engine| {
+            self.check_transition(engine, changes, mask)?;
+            // The old table is freed once the lock has been released.
+            replies = replies
+                .take()
+                .map(|replies| engine.protocol.replace_replies(replies));
+            engine.apply(changes);
+            if let Some(state) = changes.state {
+                let notify = changes.notify_drained.unwrap_or(false);
+                engine.protocol.move_to(
+                    transport_state(state),
+                    notify,
+                    &mut Host::new(self, &mut engine.resources),
+                );
+            }
+            if changes.state == Some(QpState::Reset) {
+                engine.reset(self);
+                self.purge_completions();
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn query(self: &Arc<Self>) -> Result<QpStatus> {
+        self.with_engine(
+            |Engine {
+                 protocol,
+                 resources,
+                 ..
+             }| {
+                let own = protocol.attributes();
+                let mtu = if self.service() == Service::Datagram {
+                    self.device().mtu()
+                } else {
+                    own.path_mtu
+                };
+                let attributes = QpAttributes {
+                    state: Some(core_state(protocol.state())),
+                    access: Some(resources.access),
+                    qkey: Some(own.qkey),
+                    address: resources.address,
+                    path_mtu: Some(mtu.to_ib()),
+                    timeout: Some(own.timeout),
+                    retry_cnt: Some(own.retry_count),
+                    rnr_retry: Some(own.rnr_retry),
+                    min_rnr_timer: Some(own.min_rnr_timer),
+                    rq_psn: Some(protocol.receive_psn().get()),
+                    sq_psn: Some(protocol.send_psn().get()),
+                    max_rd_atomic: Some(own.max_rd_atomic),
+                    max_dest_rd_atomic: Some(resources.max_replies),
+                    dest_qp_num: Some(own.peer.get()),
+                    ..QpAttributes::default()
+                };
+                Ok(QpStatus {
+                    attributes,
+                    is_draining: protocol.is_draining(),
+                    signal_all: self.signal_all,
+                })
+            },
+        )
+    }
+}
+
+impl Engine {
+    fn apply(&mut self, changes: &QpAttributes) {
+        fn set<T>(field: &mut T, value: Option<T>) {
+            if let Some(value) = value {
+                *field = value;
+            }
+        }
+        let resources = &mut self.resources;
+        set(&mut resources.access, changes.access);
+        set(&mut resources.address, changes.address.map(Some));
+        set(&mut resources.max_replies, changes.max_dest_rd_atomic);
+
+        let own = self.protocol.attributes_mut();
+        own.remote_read = resources.access.contains(Access::REMOTE_READ);
+        own.remote_write = resources.access.contains(Access::REMOTE_WRITE);
+        own.remote_atomic = resources.access.contains(Access::REMOTE_ATOMIC);
+        set(&mut own.peer, changes.dest_qp_num.map(Qpn::new));
+        set(&mut own.path_mtu, changes.path_mtu.and_then(Mtu::from_ib));
+        set(&mut own.qkey, changes.qkey);
+        set(&mut own.timeout, changes.timeout);
+        set(&mut own.retry_count, changes.retry_cnt);
+        set(&mut own.rnr_retry, changes.rnr_retry);
+        set(&mut own.min_rnr_timer, changes.min_rnr_timer);
+        set(&mut own.max_rd_atomic, changes.max_rd_atomic);
+        if let Some(psn) = changes.sq_psn {
+            self.protocol.set_send_psn(Psn::new(psn));
+        }
+        if let Some(psn) = changes.rq_psn {
+            self.protocol.set_receive_psn(Psn::new(psn));
+        }
+    }
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A ring shared with a process.
+//!
+//! The process can change any byte at any moment. So the geometry and our own index are kept here,
+//! its index is masked, and an entry is only ever copied. Indices are equal when the ring is empty.
+
+use super::{
+    abi::{
+        self,
+        ring::*, //
+    },
+    context::{
+        Offer,
+        UserContext, //
+    },
+};
+use crate::abstractions::memory::{
+    Shared,
+    Span, //
+};
+use core::{
+    mem,
+    ops::Range, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Release, //
+        },
+        Arc,
+    },
+};
+
+/// Which end of a ring is ours.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Producer,
+    Consumer,
+}
+
+/// The memory and the geometry of a ring.
+#[derive(Clone)]
+struct Slots {
+    memory: Arc<Shared>,
+    log2_size: u32,
+    mask: u32,
+}
+
+impl Slots {
+    fn slot(&self, index: u32) -> Option<Span<'_>> {
+        let offset = ((index & self.mask) as usize).checked_shl(self.log2_size)?;
+        self.memory.at(SLOTS.checked_add(offset)?)
+    }
+
+    fn word(&self, offset: usize) -> Option<&Atomic<u32>> {
+        self.memory.at(offset)?.word()
+    }
+
+    fn store(&self, offset: usize, value: u32) {
+        if let Some(word) = self.word(offset) {
+            word.store(value, Release);
+        }
+    }
+
+    fn distance(&self, from: u32, to: u32) -> u32 {
+        to.wrapping_sub(from) & self.mask
+    }
+}
+
+/// The entries that a ring had at one moment.
+struct Snapshot {
+    slots: Slots,
+    first: u32,
+    count: u32,
+}
+
+/// A ring shared with a process.
+pub(super) struct Ring {
+    slots: Slots,
+    end: End,
+    own_index: u32,
+    offer: Offer,
+}
+
+impl Ring {
+    /// Creates a ring for at least `entries` of `entry_size` bytes.
+    pub(super) fn new(
+        context: &UserContext,
+        end: End,
+        entries: u32,
+        entry_size: usize,
+    ) -> Result<Self> {
+        // One slot stays unused.
+        let count = entries
+            .max(1)
+            .checked_add(1)
+            .and_then(u32::checked_next_power_of_two)
+            .ok_or(EINVAL)?;
+        let slot_size = entry_size.checked_next_power_of_two().ok_or(EINVAL)?;
+        let size = slot_size
+            .checked_mul(count as usize)
+            .and_then(|size| size.checked_add(SLOTS));
+        let size = size
+            .filter(|&size| u32::try_from(size).is_ok())
+            .ok_or(EINVAL)?;
+
+        let memory = Arc::new(Shared::new(size)?, GFP_KERNEL_ACCOUNT)?;
+        let slots = Slots {
+            memory,
+            log2_size: slot_size.trailing_zeros(),
+            mask: count.wrapping_sub(1),
+        };
+        slots.store(LOG2_SLOT_SIZE, slots.log2_size);
+        slots.store(INDEX_MASK, slots.mask);
+        Ok(Self {
+            offer: context.offer(slots.memory.clone())?,
+            slots,
+            end,
+            own_index: 0,
+        })
+    }
+
+    /// Where the process maps the ring.
+    pub(super) fn mapping(&self) -> [u8; 16] {
+        // CAST: `new` checked the size.
+        abi::mapping(self.offer.offset(), self.slots.memory.size() as u32)
+    }
+
+    /// How many entries fit.
+    pub(super) fn capacity(&self) -> u32 {
+        self.slots.mask
+    }
+
+    /// The consumer's index, and the producer's.
+    fn indices(&self) -> (u32, u32) {
+        let load =
+            |offset| self.slots.word(offset).map_or(0, |word| word.load(Acquire)) & self.slots.mask;
+        match self.end {
+            End::Producer => (load(CONSUMER), self.own_index),
+            End::Consumer => (self.own_index, load(PRODUCER)),
+        }
+    }
+
+    /// How many entries there are.
+    pub(super) fn len(&self) -> u32 {
+        let (consumer, producer) = self.indices();
+        self.slots.distance(consumer, producer)
+    }
+
+    /// Moves our index past `count` entries.
+    pub(super) fn advance(&mut self, count: u32) {
+        self.own_index = self.own_index.wrapping_add(count) & self.slots.mask;
+        let offset = if self.end == End::Producer {
+            PRODUCER
+        } else {
+            CONSUMER
+        };
+        self.slots.store(offset, self.own_index);
+    }
+
+    /// As the consumer, copies the entry that is `skip` after the first, if there is one.
+    pub(super) fn peek(&self, skip: u32, entry: &mut [u8]) -> Option<()> {
+        if self.len() <= skip {
+            return None;
+        }
+        self.slots
+            .slot(self.own_index.wrapping_add(skip))?
+            .read(entry);
+        Some(())
+    }
+
+    /// As the producer, adds an entry, if there is room.
+    pub(super) fn push(&mut self, entry: &[u8]) -> Option<()> {
+        if self.len() == self.capacity() {
+            return None;
+        }
+        self.slots.slot(self.own_index)?.write(entry);
+        self.advance(1);
+        Some(())
+    }
+
+    fn copy(&self, from: &Snapshot, positions: Range<u32>) -> Result {
+        let mut buffer = [0; abi::MAX_RECEIVE_ENTRY];
+        let size = abi::MAX_RECEIVE_ENTRY.min(1 << self.slots.log2_size);
+        let entry = buffer.get_mut(..size).ok_or(EINVAL)?;
+        for position in positions {
+            from.slots
+                .slot(from.first.wrapping_add(position))
+                .ok_or(EINVAL)?
+                .read(entry);
+            self.slots.slot(position).ok_or(EINVAL)?.write(entry);
+        }
+        Ok(())
+    }
+
+    /// Copies the entries of the ring in use to this new one, and swaps the two. Fails if there are
+    /// more than `limit`. `with_old` locks the ring in use; the bulk is copied without the lock.
+    pub(super) fn take_over(
+        &mut self,
+        limit: u32,
+        with_old: impl Fn(&mut dyn FnMut(&mut Self) -> Result) -> Result,
+    ) -> Result {
+        let mut snapshot = None;
+        with_old(&mut |old| {
+            snapshot = Some(Snapshot {
+                slots: old.slots.clone(),
+                first: old.indices().0,
+                count: old.len(),
+            });
+            Ok(())
+        })?;
+        let snapshot = snapshot
+            .filter(|snapshot| snapshot.count <= limit)
+            .ok_or(EINVAL)?;
+        self.copy(&snapshot, 0..snapshot.count)?;
+
+        with_old(&mut |old| {
+            if !Arc::ptr_eq(&old.slots.memory, &snapshot.slots.memory) {
+                return Err(EBUSY);
+            }
+            // The provider holds its own end still, so only ours has moved meanwhile.
+            let moved = old.slots.distance(snapshot.first, old.own_index);
+            let (consumer, producer) = match self.end {
+                End::Producer => (0, moved),
+                End::Consumer => (moved, snapshot.count),
+            };
+            if moved > self.capacity() {
+                return Err(EINVAL);
+            }
+            self.copy(&snapshot, snapshot.count..producer)?;
+            self.slots.store(CONSUMER, consumer);
+            self.slots.store(PRODUCER, producer);
+            self.own_index = moved;
+            mem::swap(self, old);
+            Ok(())
+        })
+    }
+}
