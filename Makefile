@@ -12,7 +12,7 @@ vectors := $(if $(VECTORS),--bind "$$VECTORS" /mnt/vectors.tsv)
 
 .NOTPARALLEL:
 .PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host lint \
-	soak fuzz bench doc rust-analyzer
+	soak fuzz bench deb doc rust-analyzer
 
 module: ## Build rust_rxe.ko for the running kernel, or for KDIR=<prepared tree>
 	@scripts/native build
@@ -40,7 +40,7 @@ run: ## Run CMD='...' there, in your folder DIR, with Debian's PACKAGES='...'
 test: ## Run the linters, the host tests and the in-VM tests; TEST=<name> picks in-VM tests
 test-all: ## The same, with the long runs and the full cross-products
 test test-all:
-	@scripts/setup demo test
+	@scripts/setup demo test deb
 	@scripts/vm-module stock
 ifeq ($(TEST),)
 	@$(in-root) scripts/check lint
@@ -70,10 +70,14 @@ fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test
 	@$(in-root) tools/fuzz/run $(if $(TIME),"$$TIME")
 
-bench: ## Measure against the C driver; ONLY='core scale faults speed sizes', ROUNDS=<count>
+bench: ## Measure against the C driver; ONLY='core scale faults speed sizes machines', ROUNDS=<count>
 	@scripts/setup demo bench
 	@scripts/vm-module stock
 	@$(in-root) scripts/bench --only "$$ONLY" $(if $(ROUNDS),--rounds "$$ROUNDS")
+
+deb: ## Build the DKMS package in results
+	@scripts/setup deb
+	@$(in-root) scripts/build-deb results
 
 doc: ## Build the module's rustdoc in results/doc
 	@scripts/setup demo

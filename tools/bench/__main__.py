@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
     parser.add_argument("--module", type=Path, default=Path("results/stock/rust_rxe.ko"))
     parser.add_argument("--output", type=Path, default=Path("results/bench"))
-    parser.add_argument("--check", action="store_true", help="only check the arguments")
+    parser.add_argument("--plan", action="store_true", help="only print the module and the groups")
     arguments = parser.parse_args()
     arguments.only = arguments.only.replace(",", " ").split() or list(GROUPS)
     if unknown := set(arguments.only) - set(GROUPS):
@@ -76,7 +76,8 @@ def run_group(cases: list[Case], rounds: int, results: Results, path: Path) -> N
 
 def main() -> None:
     arguments = parse_arguments()
-    if arguments.check:
+    if arguments.plan:
+        print(arguments.module, " ".join(arguments.only), sep="\n")
         return
     kernel.require_virtual_machine()
     testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)

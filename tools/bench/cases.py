@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench import nvme
+from bench.machines import between_machines
 from bench.model import (
     BANDWIDTH,
     C_TO_US,
@@ -131,6 +132,12 @@ def sizes(testbed: Testbed) -> Iterator[Case]:
         yield Case(f"send latency at {name}", pingpong, EVERYONE, ahead, ("latency", size))
 
 
+def machines(testbed: Testbed) -> Iterator[Case]:
+    """Between two virtual machines."""
+    measure = partial(between_machines, testbed)
+    yield Case("64 KiB write over virtio-net", measure, (US, C, TCP), times_c(1.5))
+
+
 GROUPS: dict[str, Callable[[Testbed], Iterator[Case]]] = {
-    group.__name__: group for group in (core, scale, faults, speed, sizes)
+    group.__name__: group for group in (core, scale, faults, speed, sizes, machines)
 }

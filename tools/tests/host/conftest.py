@@ -15,7 +15,7 @@ def copy_checkout(destination):
     destination.mkdir()
     for name in ("Makefile", "Kbuild"):
         shutil.copy(CHECKOUT / name, destination)
-    for name in ("rust_rxe", "scripts"):
+    for name in ("rust_rxe", "scripts", "tools/packaging"):
         shutil.copytree(CHECKOUT / name, destination / name)
     return destination
 

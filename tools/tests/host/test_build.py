@@ -99,6 +99,8 @@ def test_install_and_uninstall(checkout, tmp_path, module):
 
     assert checkout.make("install", INSTALL_MOD_PATH=prefix).returncode == 0
     assert (modules / "updates/rust_rxe.ko").read_bytes() == module.read_bytes()
+    assert (prefix / "usr/share/rust_rxe/replace-rxe.conf").exists()
+    assert (prefix / "usr/local/lib/systemd/system/rust_rxe@.service").exists()
     assert "alias rdma-link-rust_rxe rust_rxe" in (modules / "modules.alias").read_text()
 
     assert checkout.make("uninstall", INSTALL_MOD_PATH=prefix).returncode == 0

@@ -142,7 +142,7 @@ def test_keys_are_random_and_not_reused_at_once(pair):
 
 
 def kernel_key_and_address(device):
-    domains = json.loads(run("rdma", "-j", "resource", "show", "pd", "link", device).output)
+    domains = json.loads(run("rdma", "-j", "resource", "show", "pd", "dev", device).output)
     (key,) = {int(str(pd["local_dma_lkey"]), 0) for pd in domains if "local_dma_lkey" in pd} - {0}
     with Path("/proc/kallsyms").open() as symbols:
         return key, next(int(line[:16], 16) for line in symbols if line.endswith(" _stext\n"))

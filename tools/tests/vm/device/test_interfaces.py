@@ -91,6 +91,7 @@ def test_link_local_addresses(any_pair):
 
 def test_devices_on_the_ends_of_a_tun_tunnel(network, driver):
     pair, stop = network.pair(None, None), threading.Event()
+    run("modprobe", "tun")
     tunnels = []
     for host in pair:
         with host.entered():
@@ -124,7 +125,7 @@ def test_devices_on_the_ends_of_a_tun_tunnel(network, driver):
 def test_devices_on_the_ends_of_a_wireguard_tunnel(network, driver, tmp_path):
     pair = network.pair(None, None)
     add_upper(pair, "link add upper type wireguard")
-    secrets = [run("wg", "genkey").output for _ in pair]
+    secrets = [run("wg", "genkey").output.split()[-1] for _ in pair]
     for side, (host, peer) in enumerate(((pair.a, pair.b), (pair.b, pair.a))):
         (tmp_path / "key").write_text(secrets[side])
         public = run("wg", "pubkey", stdin=secrets[1 - side]).output.strip()

@@ -52,8 +52,9 @@ def rings():
 
 @pytest.fixture
 def own_pair(network, driver):
+    pair = network.pair(driver, driver)
     before = rings()
-    yield network.pair(driver, driver)
+    yield pair
     for end in list(Endpoint.open):
         end.close()
     wait_until(lambda: rings() <= before, "every ring to be freed")
@@ -234,8 +235,8 @@ class Race:
 @pytest.mark.timeout(10800)
 def test_teardown_races_with_itself_and_with_creation(lab, network, rounds):
     lab.clear()
-    before = rings()
     race, rng = Race(lab, network), random.Random(rounds)
+    before = rings()
     for _ in range(rounds):
         race.use()
         chosen = rng.sample(list(race.disruptions()), 4)

@@ -2,6 +2,7 @@
 """Stock RDMA programs, run as server and client. Several exit with 0 after failing, so their
 output is checked too."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,8 +19,8 @@ def new_port() -> int:
     return next(_ports)
 
 
-def listens_on_tcp(host: Host, port: int) -> bool:
-    with host.entered():
+def listens_on_tcp(host: Host | None, port: int) -> bool:
+    with host.entered() if host else contextlib.nullcontext():
         tables = "".join(path.read_text() for path in Path("/proc/thread-self/net").glob("tcp*"))
     return re.search(rf":{port:04X} 0+:0000 0A ", tables) is not None
 
