@@ -2,9 +2,17 @@
 
 //! Fuzz targets for all that the module takes from a peer or a process. A finding is a panic.
 
+#[expect(dead_code, reason = "the rest of it serves the driver")]
+#[path = "../../../rust_rxe/driver/abi.rs"]
+#[rustfmt::skip]
+mod abi;
 mod input;
 mod live;
 mod parser;
+mod ring;
+
+// Where `abi` expects them.
+use protocol::{transport, wire};
 
 pub struct Target {
     pub name: &'static str,
@@ -28,5 +36,10 @@ pub static TARGETS: &[Target] = &[
         name: "requester",
         run: live::requester,
         seeds: live::requester_seeds,
+    },
+    Target {
+        name: "ring",
+        run: ring::run,
+        seeds: ring::seeds,
     },
 ];

@@ -16,6 +16,9 @@ const MESSAGE: u32 = 64 * 1024;
 /// The requests that each queue pair keeps posted.
 const DEPTH: usize = 128;
 
+/// The packets in one run, as in the driver.
+const BUDGET: u32 = 128;
+
 /// Each frame makes its own trip through the network stack.
 const FRAME_BY_FRAME: Cpu = Cpu {
     per_run: 30 * MICROSECOND,
@@ -132,7 +135,7 @@ pub fn measure(row: &Row, verb: Verb, seed: u64) -> Measurement {
     };
 
     let mut world = World::new(row.pairs, &config, row.network.clone(), seed);
-    world.cpu = row.cpu;
+    (world.cpu, world.budget) = (row.cpu, BUDGET);
     for pair in 0..row.pairs {
         (0..DEPTH).for_each(|_| world.ring(2 * pair).post(request, Some(0)));
         if row.go_back_peer {
