@@ -100,7 +100,7 @@ unsafe impl Backend for SpinLockBhBackend {
         (unsafe { bindings::spin_trylock_bh(lock.cast()) } != 0).then_some(())
     }
 
-    unsafe fn unlock(lock: *mut Self::State, _: &()) {
+    unsafe fn unlock(lock: *mut Self::State, &(): &()) {
         // SAFETY: The caller promises that it holds the lock.
         unsafe { bindings::spin_unlock_bh(lock.cast()) }
     }

@@ -84,10 +84,12 @@ impl<'a> Span<'a> {
     pub(crate) fn word<T: Word>(self) -> Option<&'a Atomic<T>> {
         let size = size_of::<T>();
         let aligned = self.start.addr().checked_rem(size) == Some(0);
+        if !self.writable || !aligned || self.length < size {
+            return None;
+        }
         // SAFETY: The word is valid and aligned for `'a`, and any bits are a `Word`. Its other
         // users are outside Rust, or use `read` and `write`, which at worst tear it.
-        (self.writable && aligned && self.length >= size)
-            .then(|| unsafe { Atomic::from_ptr(self.start.cast()) })
+        Some(unsafe { Atomic::from_ptr(self.start.cast()) })
     }
 }
 

@@ -173,8 +173,8 @@ impl OnDemand {
         pages: Range<usize>,
         write: bool,
     ) -> Result {
-        const VALID: usize = bindings::HMM_PFN_VALID as usize;
-        const WRITE: usize = bindings::HMM_PFN_WRITE as usize;
+        const VALID: usize = bindings::HMM_PFN_VALID;
+        const WRITE: usize = bindings::HMM_PFN_WRITE;
 
         let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
         let mut frames = [0; CHUNK_PAGES];

@@ -23,6 +23,8 @@ use kernel::{
     prelude::*, //
 };
 
+const UDP_CHECKSUM_OFFSET: u16 = 6;
+
 /// The size of a block of payload pages, where memory is not too fragmented for it.
 const BLOCK_SIZE: usize = 32 * 1024;
 
@@ -214,8 +216,8 @@ impl<'a> Builder<'a> {
         const HEADROOM: u32 = bindings::RXE_CONST_LL_MAX_HEADER;
         const SIZE: u32 = HEADROOM + Builder::MAX_HEADERS as u32;
         // SAFETY: The function has no requirements.
-        let skb =
-            NonNull::new(unsafe { bindings::alloc_skb(SIZE, bindings::RXE_CONST_GFP_PACKET) })?;
+        let skb = unsafe { bindings::alloc_skb(SIZE, bindings::RXE_CONST_GFP_PACKET) };
+        let skb = NonNull::new(skb)?;
         // SAFETY: The buffer is new, ours, and larger than the headroom.
         let skb = unsafe {
             bindings::skb_reserve(skb.as_ptr(), HEADROOM as c_int);
@@ -313,7 +315,7 @@ impl<'a> Builder<'a> {
             bindings::skb_set_protocol(skb, protocol.to_be());
             bindings::skb_set_priority(skb, bindings::rt_tos2priority(flow.traffic_class).into());
             if checksum {
-                bindings::skb_partial_csum_set(skb, ip_size, UDP_HEADER_SIZE as u16 - 2);
+                bindings::skb_partial_csum_set(skb, ip_size, UDP_CHECKSUM_OFFSET);
             }
             if open.count > 1 {
                 let info = bindings::skb_shinfo(skb);

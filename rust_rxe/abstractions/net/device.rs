@@ -108,10 +108,12 @@ impl NetDevice {
     pub(crate) fn ethernet_address(&self) -> Option<[u8; 6]> {
         // SAFETY: By the invariant.
         let kind = unsafe { read_once(&raw const (*self.as_raw()).type_) };
+        if u32::from(kind) != bindings::ARPHRD_ETHER {
+            return None;
+        }
         // SAFETY: `dev_addr` points to `MAX_ADDR_LEN` bytes that live as long as the interface. A
         // racing change can only give a mix of two addresses.
-        (u32::from(kind) == bindings::ARPHRD_ETHER)
-            .then(|| unsafe { (*self.as_raw()).dev_addr.cast::<[u8; 6]>().read_volatile() })
+        Some(unsafe { (*self.as_raw()).dev_addr.cast::<[u8; 6]>().read_volatile() })
     }
 
     /// Whether a batch of UDP datagrams might leave this interface by way of a NIC that cuts it

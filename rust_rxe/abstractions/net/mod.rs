@@ -53,6 +53,12 @@ use core::net::{
 
 const UDP_HEADER_SIZE: usize = 8;
 
+/// Whether the kernel was not booted with `ipv6.disable=1`.
+fn has_ipv6() -> bool {
+    // SAFETY: The function only reads a flag.
+    unsafe { bindings::ipv6_mod_enabled() }
+}
+
 fn to_be32(address: Ipv4Addr) -> bindings::__be32 {
     u32::from_ne_bytes(address.octets())
 }

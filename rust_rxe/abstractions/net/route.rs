@@ -4,6 +4,7 @@
 
 use super::{
     builder::Outgoing,
+    has_ipv6,
     skbuff::SkBuff,
     to_be32,
     to_in6_addr,
@@ -72,10 +73,7 @@ impl Route {
                 // An `rtable` begins with its `dst_entry`.
                 (table.cast(), 0)
             }
-            // SAFETY: The function only reads a flag.
-            (IpAddr::V6(source), IpAddr::V6(destination))
-                if unsafe { bindings::ipv6_mod_enabled() } =>
-            {
+            (IpAddr::V6(source), IpAddr::V6(destination)) if has_ipv6() => {
                 let mut key = bindings::flowi6 {
                     saddr: to_in6_addr(source),
                     daddr: to_in6_addr(destination),

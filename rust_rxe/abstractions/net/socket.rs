@@ -6,6 +6,7 @@
 //! with `UDP_GRO` queues it whole, and its `sk_data_ready` hook can take it at once.
 
 use super::{
+    has_ipv6,
     skbuff::{
         Origin,
         SkBuff, //
@@ -175,14 +176,12 @@ impl<T: UdpReceiver> UdpPort<T> {
     /// Binds `port`. Fails with `EADDRINUSE` if it is taken.
     pub(crate) fn bind(namespace: &Namespace, port: u16, receiver: Arc<T>) -> Result<Self> {
         let receiver = AfterGracePeriod(receiver);
+        let target = Arc::as_ptr(&receiver.0);
         // SAFETY: On every path `receiver` is dropped after the sockets, and then waits.
-        let bind =
-            |family| unsafe { Socket::bind(namespace, family, port, Arc::as_ptr(&receiver.0)) };
+        let bind = |family| unsafe { Socket::bind(namespace, family, port, target) };
         let ipv4 = bind(bindings::AF_INET)?;
-        // SAFETY: The function only reads a flag.
-        let has_ipv6 = unsafe { bindings::ipv6_mod_enabled() };
         Ok(Self {
-            _ipv6: has_ipv6.then(|| bind(bindings::AF_INET6)).transpose()?,
+            _ipv6: has_ipv6().then(|| bind(bindings::AF_INET6)).transpose()?,
             ipv4,
             _receiver: receiver,
         })

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues. The safety contract of the operations is in `operations.rs`.
+//! Completion queues.
 
 use super::{
     device::provider,
@@ -124,6 +124,9 @@ pub(crate) trait CompletionQueue<P: Provider>: Send + Sync + Sized {
 
 pub(super) type CqSlot<P> = Slot<bindings::ib_cq, WithEvents<bindings::ib_cq, <P as Provider>::Cq>>;
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn create_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     attributes: *const bindings::ib_cq_init_attr,
@@ -163,6 +166,9 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn resize_user_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     entries: c_uint,
@@ -183,6 +189,9 @@ pub(super) unsafe extern "C" fn resize_user_cq<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn poll_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     count: c_int,
@@ -204,6 +213,9 @@ pub(super) unsafe extern "C" fn poll_cq<P: Provider>(
         .map_or_else(Error::to_errno, |()| polled.count as c_int)
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
@@ -214,6 +226,9 @@ pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
     (waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into()
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn destroy_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     _: *mut bindings::ib_udata,

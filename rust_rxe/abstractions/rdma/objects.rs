@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! How the core's objects hold a driver's values; and contexts, protection domains and address
-//! handles. The safety contract of the operations is in `operations.rs`.
+//! handles.
 
 use super::{
     device::provider,
@@ -74,6 +74,9 @@ pub(crate) trait Context<P: Provider>: Send + Sync + Sized {
     fn map(&self, request: MappingRequest<'_>) -> Result;
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
     context: *mut bindings::ib_ucontext,
     _: *mut bindings::ib_udata,
@@ -84,6 +87,9 @@ pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn dealloc_ucontext<P: Provider>(context: *mut bindings::ib_ucontext) {
     // SAFETY: By the contract of an operation.
     unsafe { Slot::<_, P::Context>::destroy(context) };
@@ -93,6 +99,9 @@ pub(super) unsafe extern "C" fn dealloc_ucontext<P: Provider>(context: *mut bind
 /// to do, as mappings hold their own pages.
 pub(super) extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn mmap<P: Provider>(
     context: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
@@ -107,6 +116,9 @@ pub(crate) trait ProtectionDomain<P: Provider>: Send + Sync + Sized {
     fn new(device: &Arc<P>) -> Result<Self>;
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
     pd: *mut bindings::ib_pd,
     _: *mut bindings::ib_udata,
@@ -115,6 +127,9 @@ pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
     to_errno(|| unsafe { P::Pd::new(provider((*pd).device)).map(|value| Slot::fill(pd, value)) })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn dealloc_pd<P: Provider>(
     pd: *mut bindings::ib_pd,
     _: *mut bindings::ib_udata,
@@ -134,6 +149,9 @@ pub(crate) trait AddressHandle<P: Provider>: Send + Sync + Sized {
     fn address(&self) -> Address;
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn create_ah<P: Provider>(
     ah: *mut bindings::ib_ah,
     attributes: *mut bindings::rdma_ah_init_attr,
@@ -156,6 +174,9 @@ pub(super) unsafe extern "C" fn create_ah<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn query_ah<P: Provider>(
     ah: *mut bindings::ib_ah,
     attributes: *mut bindings::rdma_ah_attr,
@@ -165,6 +186,9 @@ pub(super) unsafe extern "C" fn query_ah<P: Provider>(
     0
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn destroy_ah<P: Provider>(ah: *mut bindings::ib_ah, _: u32) -> c_int {
     // SAFETY: By the contract of an operation.
     unsafe { Slot::<_, P::Ah>::destroy(ah) };

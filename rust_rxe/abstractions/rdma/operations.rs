@@ -110,6 +110,9 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
     }
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn query_device<P: Provider>(
     device: *mut bindings::ib_device,
     attributes: *mut bindings::ib_device_attr,
@@ -126,6 +129,9 @@ unsafe extern "C" fn query_device<P: Provider>(
     0
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn query_port<P: Provider>(
     device: *mut bindings::ib_device,
     _: u32,
@@ -136,6 +142,9 @@ unsafe extern "C" fn query_port<P: Provider>(
     0
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn query_pkey(
     _: *mut bindings::ib_device,
     _: u32,
@@ -150,6 +159,9 @@ unsafe extern "C" fn query_pkey(
     0
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn get_port_immutable<P: Provider>(
     _: *mut bindings::ib_device,
     _: u32,
@@ -170,6 +182,9 @@ extern "C" fn get_link_layer(_: *mut bindings::ib_device, _: u32) -> bindings::r
     bindings::IB_LINK_LAYER_ETHERNET
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn get_netdev<P: Provider>(
     device: *mut bindings::ib_device,
     _: u32,
@@ -182,6 +197,9 @@ unsafe extern "C" fn get_netdev<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn add_gid<P: Provider>(
     gid: *const bindings::ib_gid_attr,
     context: *mut *mut c_void,
@@ -196,6 +214,9 @@ unsafe extern "C" fn add_gid<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn del_gid<P: Provider>(
     _: *const bindings::ib_gid_attr,
     context: *mut *mut c_void,
@@ -209,6 +230,9 @@ unsafe extern "C" fn del_gid<P: Provider>(
     0
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn alloc_hw_port_stats<P: Provider>(
     device: *mut bindings::ib_device,
     _: u32,
@@ -220,6 +244,9 @@ unsafe extern "C" fn alloc_hw_port_stats<P: Provider>(
     unsafe { bindings::rdma_alloc_hw_stats_struct(names.as_ptr(), names.len() as c_int, 0) }
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn get_hw_stats<P: Provider>(
     device: *mut bindings::ib_device,
     stats: *mut bindings::rdma_hw_stats,
@@ -241,6 +268,9 @@ unsafe extern "C" fn get_hw_stats<P: Provider>(
     count as c_int
 }
 
+/// # Safety
+///
+/// The contract of an operation.
 unsafe extern "C" fn process_mad<P: Provider>(
     device: *mut bindings::ib_device,
     _: c_int,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs. The safety contract of the operations is in `operations.rs`.
+//! Queue pairs.
 
 use super::{
     address::gid_to_ip,
@@ -223,6 +223,9 @@ pub(crate) trait QueuePair<P: Provider>: Send + Sync + Sized {
 
 pub(super) type QpSlot<P> = Slot<bindings::ib_qp, WithEvents<bindings::ib_qp, <P as Provider>::Qp>>;
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn create_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     raw: *mut bindings::ib_qp_init_attr,
@@ -280,6 +283,9 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     raw: *mut bindings::ib_qp_attr,
@@ -303,9 +309,9 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
         if field!(IB_QP_PORT, port_num).is_some_and(|port| port != PORT) {
             return Err(EINVAL);
         }
+        let has_address = mask as u32 & bindings::IB_QP_AV != 0;
         // SAFETY: The mask names the address, so the core has filled it in and holds its GID.
-        let address = (mask as u32 & bindings::IB_QP_AV != 0)
-            .then(|| unsafe { Address::from_raw(&(*raw).ah_attr) });
+        let address = has_address.then(|| unsafe { Address::from_raw(&(*raw).ah_attr) });
         let changes = QpAttributes {
             state: field!(IB_QP_STATE, qp_state)
                 .map(QpState::from_raw)
@@ -338,6 +344,9 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn query_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     raw_attributes: *mut bindings::ib_qp_attr,
@@ -398,6 +407,9 @@ pub(super) unsafe extern "C" fn query_qp<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn fill_res_qp_entry<P: Provider>(
     message: *mut bindings::sk_buff,
     qp: *mut bindings::ib_qp,
@@ -421,6 +433,9 @@ pub(super) unsafe extern "C" fn fill_res_qp_entry<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn attach_mcast<P: Provider>(
     qp: *mut bindings::ib_qp,
     gid: *mut bindings::ib_gid,
@@ -434,6 +449,9 @@ pub(super) unsafe extern "C" fn attach_mcast<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn detach_mcast<P: Provider>(
     qp: *mut bindings::ib_qp,
     gid: *mut bindings::ib_gid,
@@ -447,6 +465,9 @@ pub(super) unsafe extern "C" fn detach_mcast<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn destroy_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     _: *mut bindings::ib_udata,

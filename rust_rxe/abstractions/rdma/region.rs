@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions and windows. The safety contract of the operations is in `operations.rs`.
+//! Memory regions and windows.
 
 use super::{
     objects::Slot,
@@ -142,6 +142,9 @@ impl ScatterList<'_> {
             pages: &'a mut KVec<usize>,
         }
 
+        /// # Safety
+        ///
+        /// `mr` must begin a `Collector`.
         unsafe extern "C" fn add_page(mr: *mut bindings::ib_mr, address: u64) -> c_int {
             // SAFETY: The only caller passes on the pointer to the `Collector` below.
             let pages = unsafe { &mut *(*mr.cast::<Collector<'_>>()).pages };
@@ -255,6 +258,9 @@ fn allocate<P: Provider>(create: impl FnOnce() -> Result<P::Mr>) -> *mut binding
     boxed.map_or_else(Error::to_ptr, |boxed| KBox::into_raw(boxed).cast())
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
     access: c_int,
@@ -263,6 +269,9 @@ pub(super) unsafe extern "C" fn get_dma_mr<P: Provider>(
     allocate::<P>(|| P::Mr::for_dma(unsafe { Slot::get(pd) }, Access(access as u32)))
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
     start: u64,
@@ -286,20 +295,25 @@ pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn alloc_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
     kind: bindings::ib_mr_type,
     max_pages: u32,
 ) -> *mut bindings::ib_mr {
+    // SAFETY: By the contract of an operation.
+    let pd = unsafe { Slot::get(pd) };
     allocate::<P>(|| match kind {
-        // SAFETY: By the contract of an operation.
-        bindings::IB_MR_TYPE_MEM_REG => {
-            P::Mr::for_fast_registration(unsafe { Slot::get(pd) }, max_pages)
-        }
+        bindings::IB_MR_TYPE_MEM_REG => P::Mr::for_fast_registration(pd, max_pages),
         _ => Err(EOPNOTSUPP),
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn map_mr_sg<P: Provider>(
     mr: *mut bindings::ib_mr,
     entries: *mut bindings::scatterlist,
@@ -320,6 +334,9 @@ pub(super) unsafe extern "C" fn map_mr_sg<P: Provider>(
         .map_or_else(Error::to_errno, |used| used as c_int)
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn advise_mr<P: Provider>(
     pd: *mut bindings::ib_pd,
     advice: bindings::ib_uverbs_advise_mr_advice,
@@ -349,6 +366,9 @@ pub(super) unsafe extern "C" fn advise_mr<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(
     mr: *mut bindings::ib_mr,
     _: *mut bindings::ib_udata,
@@ -362,6 +382,9 @@ pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn alloc_mw<P: Provider>(
     mw: *mut bindings::ib_mw,
     _: *mut bindings::ib_udata,
@@ -375,6 +398,9 @@ pub(super) unsafe extern "C" fn alloc_mw<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn dealloc_mw<P: Provider>(mw: *mut bindings::ib_mw) -> c_int {
     // SAFETY: By the contract of an operation.
     unsafe { Slot::<_, P::Mw>::destroy(mw) };

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The work requests of kernel consumers. The safety contract of the operations is in
-//! `operations.rs`.
+//! The work requests of kernel consumers.
 
 use super::{
     objects::Slot,
@@ -275,6 +274,9 @@ unsafe fn post_receives(
     Ok(())
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn post_send<P: Provider>(
     qp: *mut bindings::ib_qp,
     first: *const bindings::ib_send_wr,
@@ -284,12 +286,9 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     let (queue_pair, is_user) = unsafe { (&QpSlot::<P>::get(qp).value, !(*qp).uobject.is_null()) };
     // A process can have the core build a list from its own numbers, which are no DMA addresses.
     if is_user {
+        let outcome = queue_pair.ring_doorbell();
         // SAFETY: By the contract of an operation.
-        return to_errno(|| {
-            queue_pair
-                .ring_doorbell()
-                .inspect_err(|_| unsafe { bad.write(first) })
-        });
+        return to_errno(|| outcome.inspect_err(|_| unsafe { bad.write(first) }));
     }
     let mut raw = first;
     let mut outcome = Ok(());
@@ -309,6 +308,9 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     to_errno(|| outcome)
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     qp: *mut bindings::ib_qp,
     first: *const bindings::ib_recv_wr,
@@ -322,6 +324,9 @@ pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn post_srq_recv<P: Provider>(
     srq: *mut bindings::ib_srq,
     first: *const bindings::ib_recv_wr,

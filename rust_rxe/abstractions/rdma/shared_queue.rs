@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shared receive queues. The safety contract of the operations is in `operations.rs`.
+//! Shared receive queues.
 
 use super::{
     events::{
@@ -62,6 +62,9 @@ pub(crate) trait SharedQueue<P: Provider>: Send + Sync + Sized {
 pub(super) type SrqSlot<P> =
     Slot<bindings::ib_srq, WithEvents<bindings::ib_srq, <P as Provider>::Srq>>;
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn create_srq<P: Provider>(
     srq: *mut bindings::ib_srq,
     init: *mut bindings::ib_srq_init_attr,
@@ -95,6 +98,9 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
     })
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn modify_srq<P: Provider>(
     srq: *mut bindings::ib_srq,
     attributes: *mut bindings::ib_srq_attr,
@@ -116,6 +122,9 @@ pub(super) unsafe extern "C" fn modify_srq<P: Provider>(
     to_errno(|| queue.modify(max_wr, limit, user.as_ref()))
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn query_srq<P: Provider>(
     srq: *mut bindings::ib_srq,
     attributes: *mut bindings::ib_srq_attr,
@@ -125,6 +134,9 @@ pub(super) unsafe extern "C" fn query_srq<P: Provider>(
     0
 }
 
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
 pub(super) unsafe extern "C" fn destroy_srq<P: Provider>(
     srq: *mut bindings::ib_srq,
     _: *mut bindings::ib_udata,

@@ -2,10 +2,7 @@
 
 //! The verbs of a queue pair.
 
-use super::{
-    parcels::Parcels,
-    Qp, //
-};
+use super::Qp;
 use crate::abstractions::rdma::{
     self,
     Details,
@@ -147,7 +144,7 @@ impl Drop for QpObject {
         // dropped outside its lock; the engine waits there for its timer.
         let engine = qp.engine.lock().take();
         drop(engine);
-        let inbox = mem::replace(&mut *qp.inbox.lock(), Parcels::default());
+        let inbox = mem::take(&mut *qp.inbox.lock());
         let posted = qp.posted.lock().take();
         let receives = mem::replace(&mut *qp.receives.lock(), ReceiveQueue::Absent);
         drop((inbox, posted, receives));
