@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := rust_rxe.o
-rust_rxe-y := rust_rxe/rust_rxe.o rust_rxe/abstractions/helpers.o
+rust_rxe-y := rust_rxe/rust_rxe.o rust_rxe/abstractions/helpers.o rust_rxe/abstractions/tracepoints.o
+
+# The tracing macros include trace.h again, by its bare name.
+ccflags-y := -I$(src)/rust_rxe/abstractions
 
 # `kernel::bindings` has no RDMA or packet types, and their layouts follow the kernel's
 # configuration, so they are generated here. bindgen adds an assertion for each layout.

@@ -29,6 +29,8 @@
 #include <rdma/rdma_netlink.h>
 #include <rdma/uverbs_ioctl.h>
 
+#include "trace.h"
+
 #if !defined(CONFIG_INFINIBAND_VIRT_DMA) || !defined(CONFIG_INFINIBAND_ON_DEMAND_PAGING) || \
 	!IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS) || !defined(CONFIG_IPV6) || \
 	!IS_ENABLED(CONFIG_NET_UDP_TUNNEL) || !IS_ENABLED(CONFIG_CRC32)
@@ -566,4 +568,36 @@ HELPER(struct sk_buff *, skb_next, const struct sk_buff *skb)
 HELPER(void, skb_set_next, struct sk_buff *skb, struct sk_buff *next)
 {
 	skb->next = next;
+}
+
+/* Tracepoints */
+
+HELPER(void, trace_send, const char *dev, u32 qp, u8 opcode, u32 psn, u32 length)
+{
+	trace_rust_rxe_send(dev, qp, opcode, psn, length);
+}
+
+HELPER(void, trace_resend, const char *dev, u32 qp, u8 opcode, u32 psn, u32 length)
+{
+	trace_rust_rxe_resend(dev, qp, opcode, psn, length);
+}
+
+HELPER(void, trace_receive, const char *dev, u32 qp, u8 opcode, u32 psn, u32 length)
+{
+	trace_rust_rxe_receive(dev, qp, opcode, psn, length);
+}
+
+HELPER(void, trace_drop, const char *dev, const char *reason, u32 packets)
+{
+	trace_rust_rxe_drop(dev, reason, packets);
+}
+
+HELPER(void, trace_complete, const char *dev, u32 qp, u32 opcode, u32 status, u32 length)
+{
+	trace_rust_rxe_complete(dev, qp, opcode, status, length);
+}
+
+HELPER(void, trace_state, const char *dev, u32 qp, u32 from, u32 to)
+{
+	trace_rust_rxe_state(dev, qp, from, to);
 }

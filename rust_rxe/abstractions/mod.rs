@@ -15,6 +15,7 @@ pub(crate) mod notifier;
 pub(crate) mod rdma;
 pub(crate) mod sync;
 pub(crate) mod time;
+pub(crate) mod trace;
 pub(crate) mod workqueue;
 
 /// Continues a reflected CRC-32 over `data`, with no inversion before or after.

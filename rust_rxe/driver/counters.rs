@@ -5,11 +5,13 @@
 use super::abi::put;
 use crate::abstractions::{
     rdma::MAD_SIZE,
-    sync::PerCpu, //
+    sync::PerCpu,
+    trace, //
 };
 use crate::transport::Counter;
 use kernel::{
     prelude::*,
+    str::CString,
     sync::atomic::{
         Atomic,
         Relaxed, //
@@ -30,16 +32,52 @@ const PORT_COUNTERS_EXTENDED: u16 = 0x1d;
 const EXTENDED_WIDTH_WITHOUT_IETF: u16 = 1 << 10;
 
 /// The counters of a port.
-pub(super) struct Counters(PerCpu<[Atomic<u64>; Counter::ALL.len()]>);
+pub(super) struct Counters {
+    values: PerCpu<[Atomic<u64>; Counter::ALL.len()]>,
+    /// The name that the device was created with, which tracepoints show.
+    pub(super) device_name: CString,
+}
+
+fn is_drop(counter: Counter) -> bool {
+    use Counter::*;
+    matches!(
+        counter,
+        SendErrors
+            | IcrcErrors
+            | UnknownQp
+            | Malformed
+            | BadOpcode
+            | BadPkey
+            | BadQkey
+            | BadQpState
+            | WrongSource
+            | NoReceive
+            | TooLong
+            | UcDropped
+            | UnexpectedResponse
+            | HoldOverflow
+            | BacklogFull
+            | PageFaultDrops
+            | DatagramTooLong
+            | NoRoute
+    )
+}
 
 impl Counters {
-    pub(super) fn new() -> Result<Self> {
-        PerCpu::new(|| Ok(Counter::ALL.map(|_| Atomic::new(0)))).map(Self)
+    pub(super) fn new(device_name: &CStr) -> Result<Self> {
+        Ok(Self {
+            values: PerCpu::new(|| Ok(Counter::ALL.map(|_| Atomic::new(0))))?,
+            device_name: device_name.try_into()?,
+        })
     }
 
     pub(super) fn add(&self, counter: Counter, amount: usize) {
-        if let Some(value) = self.0.local().get(counter as usize) {
+        if let Some(value) = self.values.local().get(counter as usize) {
             value.add(amount as u64, Relaxed);
+        }
+        if is_drop(counter) {
+            // CAST: It is at most the packets of one batch.
+            trace::drop(&self.device_name, counter.name(), amount as u32);
         }
     }
 
@@ -48,7 +86,10 @@ impl Counters {
     }
 
     pub(super) fn get(&self, counter: Counter) -> u64 {
-        let values = self.0.iter().filter_map(|all| all.get(counter as usize));
+        let values = self
+            .values
+            .iter()
+            .filter_map(|all| all.get(counter as usize));
         values.fold(0, |sum, value| sum.wrapping_add(value.load(Relaxed)))
     }
 

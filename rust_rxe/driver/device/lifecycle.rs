@@ -110,7 +110,7 @@ impl Device {
             ),
         })?;
         let core = rdma::Unregistered::new(&namespace)?;
-        let device = Self::new(stack, &namespace, netdev, core.device(), socket)?;
+        let device = Self::new(stack, name, &namespace, netdev, core.device(), socket)?;
         let node = RBTreeNode::new(device.serial, device.clone(), GFP_KERNEL)?;
 
         let mut registration = device.registration.lock();
@@ -156,6 +156,7 @@ impl Device {
 
     fn new(
         stack: &Arc<Stack>,
+        name: &CStr,
         namespace: &Namespace,
         netdev: &NetDevice,
         core: &rdma::Device,
@@ -178,7 +179,7 @@ impl Device {
             stack: stack.clone(),
             serial: stack.next_serial(),
             namespace: namespace.id(),
-            counters: Counters::new()?,
+            counters: Counters::new(name)?,
             quotas,
             keys: Keys::new()?,
             netdev_mtu: Atomic::new(netdev.mtu()),

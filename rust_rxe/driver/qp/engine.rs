@@ -16,6 +16,7 @@ use crate::abstractions::{
         self,
         Timer, //
     },
+    trace,
 };
 use crate::driver::{
     memory::Fault,
@@ -235,7 +236,8 @@ impl Engine {
         if qp.is_in(state) {
             return;
         }
-        qp.state.store(state as u32, Relaxed);
+        let before = qp.state.xchg(state as u32, Relaxed);
+        trace::state(qp.device_name(), qp.number.get(), before, state as u32);
         self.failed_at = (state == QpState::Err).then_some(now);
         if state == QpState::Err {
             // A receive that was posted during this run saw the old state, and asked for no flush.

@@ -19,6 +19,7 @@ use crate::abstractions::rdma::{
     Network,
     QpEvent, //
 };
+use crate::abstractions::trace;
 use crate::driver::{
     abi,
     cq::Report,
@@ -91,6 +92,8 @@ pub(super) struct Host<'a> {
     pub(super) packet: Option<(&'a Arrival, usize)>,
     /// Only a run transmits.
     pub(super) transmitter: Option<Transmitter<'a>>,
+    /// The opcode, PSN and length of the packet last sent, in case it turns out to be a resend.
+    pub(super) last_sent: (u8, u32, u32),
 }
 
 impl<'a> Host<'a> {
@@ -100,10 +103,24 @@ impl<'a> Host<'a> {
             resources,
             packet: None,
             transmitter: None,
+            last_sent: (0, 0, 0),
         }
     }
 
     fn report(&self, completion: abi::Completion) -> Report {
+        let abi::Completion {
+            opcode,
+            status,
+            length,
+            ..
+        } = completion;
+        trace::complete(
+            self.qp.device_name(),
+            self.qp.number.get(),
+            opcode,
+            status as u32,
+            length,
+        );
         Report {
             completion,
             qp: (self.qp.number, self.qp.id),
@@ -140,13 +157,14 @@ impl transport::Host for Host<'_> {
     fn complete_send(&mut self, slot: usize, SendCompletion { status, length }: SendCompletion) {
         // The room comes first, or a consumer that posts at once would find the queue full.
         let send = self.resources.sends.retire(self.qp, slot);
+        let report = self.report(abi::Completion::of_send(
+            send.id,
+            send.opcode,
+            status,
+            length,
+        ));
         if send.signalled || status != Status::Success {
-            self.qp.send_cq.push(&self.report(abi::Completion::of_send(
-                send.id,
-                send.opcode,
-                status,
-                length,
-            )));
+            self.qp.send_cq.push(&report);
         }
     }
 
@@ -307,7 +325,17 @@ impl transport::Host for Host<'_> {
                     memory.gather(sends.in_flight.buffers(slot).ok_or(Denied)?, offset, room)
                 }
             },
-        )
+        )?;
+        let (opcode, psn) = (header.opcode(), header.psn().get());
+        self.last_sent = (opcode, psn, length);
+        trace::send(
+            self.qp.device_name(),
+            self.qp.number.get(),
+            opcode,
+            psn,
+            length,
+        );
+        Ok(())
     }
 
     fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
@@ -364,5 +392,15 @@ impl transport::Host for Host<'_> {
 
     fn count(&mut self, counter: Counter) {
         self.qp.device().counters.count(counter);
+        if counter == Counter::ResentPackets {
+            let (opcode, psn, length) = self.last_sent;
+            trace::resend(
+                self.qp.device_name(),
+                self.qp.number.get(),
+                opcode,
+                psn,
+                length,
+            );
+        }
     }
 }

@@ -43,6 +43,7 @@ use crate::abstractions::{
         self,
         Expire, //
     },
+    trace,
 };
 use crate::transport::{
     Counter,
@@ -133,6 +134,10 @@ pub(super) struct Qp {
 impl Qp {
     pub(super) fn device(&self) -> &Arc<Device> {
         &self.pd.device
+    }
+
+    fn device_name(&self) -> &CStr {
+        &self.device().counters.device_name
     }
 
     fn service(&self) -> Service {
@@ -254,6 +259,15 @@ pub(super) struct Delivery<'a> {
 impl Delivery<'_> {
     pub(super) fn take(&mut self, packet: &Packet<'_>) {
         let (qp, device) = (self.qp, self.qp.device());
+        let (opcode, psn) = (packet.header.opcode(), packet.header.psn().get());
+        // CAST: A payload is shorter than a UDP datagram.
+        trace::receive(
+            qp.device_name(),
+            qp.number.get(),
+            opcode,
+            psn,
+            packet.payload.len() as u32,
+        );
         match self
             .ownership
             .as_mut()
