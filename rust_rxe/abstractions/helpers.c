@@ -37,6 +37,9 @@
 #error "rust_rxe needs INFINIBAND_{VIRT_DMA,ON_DEMAND_PAGING,USER_ACCESS}, IPV6, NET_UDP_TUNNEL and CRC32"
 #endif
 
+/* The `module!` macro has no key for this. */
+MODULE_VERSION("0.1.0");
+
 #ifdef __BINDGEN__
 /* Macros that bindgen cannot evaluate. */
 const gfp_t RXE_CONST_GFP_SHARED_RING = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL;
