@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Sends vendor MADs from one device's QP 1 to another's, through /dev/infiniband/umad*.
- * Up to 216 bytes make single MADs, each of which is answered. More make one RMPP transfer.
+ * Up to 216 bytes make single MADs, and more make one RMPP transfer. The MAD layer matches answers
+ * and RMPP's ACKs by the GIDs in a GRH, so over IPv4 only a single MAD with no answer works.
  *
  * Usage: mad_transfer DEVICE GID_INDEX GID DEVICE GID_INDEX GID LENGTH
  */
@@ -24,7 +25,7 @@
 
 struct port {
 	int file, agent, gid_index;
-	uint8_t gid[16];
+	struct in6_addr gid;
 };
 
 static uint8_t oui[3] = { 0x00, 0x14, 0x05 };
@@ -36,7 +37,7 @@ static struct port open_port(char **words)
 	struct port port = { .file = umad_open_port(words[0], 1), .gid_index = atoi(words[1]) };
 
 	CHECK(port.file >= 0);
-	CHECK_EQUAL(inet_pton(AF_INET6, words[2], port.gid), 1);
+	CHECK_EQUAL(inet_pton(AF_INET6, words[2], &port.gid), 1);
 	port.agent = umad_register_oui(port.file, VENDOR_CLASS, UMAD_RMPP_VERSION, oui, methods);
 	CHECK(port.agent >= 0);
 	return port;
@@ -78,7 +79,7 @@ static void *create_request(const struct port *from, const struct port *to, uint
 	address->grh_present = 1;
 	address->gid_index = from->gid_index;
 	address->hop_limit = 64;
-	memcpy(address->gid, to->gid, sizeof(address->gid));
+	memcpy(address->gid, &to->gid, sizeof(address->gid));
 	return umad;
 }
 
@@ -113,7 +114,7 @@ static void exchange(const struct port *a, const struct port *b, uint32_t number
 		if (files[0].revents)
 			break;
 		receive(b, umad, UMAD_METHOD_SET);
-		TRY(memcmp(umad_get_mad_addr(umad)->gid, a->gid, sizeof(a->gid)));
+		TRY(memcmp(umad_get_mad_addr(umad)->gid, &a->gid, sizeof(a->gid)));
 		header->method = UMAD_METHOD_GET_RESP;
 		umad_set_addr(umad, 0, 1, 0, UMAD_QKEY);
 		TRY(umad_send(b->file, b->agent, umad, HEADER + length, 0, 0));
@@ -131,7 +132,7 @@ int main(int argc, char **argv)
 	TRY(umad_init());
 	a = open_port(argv + 1);
 	b = open_port(argv + 4);
-	if (length > UMAD_LEN_VENDOR_DATA) {
+	if (length > UMAD_LEN_VENDOR_DATA || IN6_IS_ADDR_V4MAPPED(&a.gid)) {
 		TRY(umad_send(a.file, a.agent, create_request(&a, &b, 1), HEADER + length,
 			      RMPP_TIMEOUT_MS, RETRIES));
 		CHECK_EQUAL(receive(&b, allocate_mad(), UMAD_METHOD_SET), 1);

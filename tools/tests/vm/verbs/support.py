@@ -39,7 +39,8 @@ class Remote:
 class End(Endpoint):
     """An endpoint whose QP can be made to order, and that messages its peer on any type of QP."""
 
-    peer = srq = None
+    srq = None
+    kept = ()
 
     @property
     def header(self):
@@ -81,7 +82,10 @@ class End(Endpoint):
         self._initialise()
 
     def receive(self, sges, wr_id=0):
-        (self.srq or self.qp).post_recv(RecvWR(wr_id, len(sges), sges))
+        # pyverbs makes no request without an SGE, but lets the count be changed.
+        request = RecvWR(wr_id, len(sges) or 1, sges or [self.sge(0)])
+        request.num_sge = len(sges)
+        (self.srq or self.qp).post_recv(request)
 
     def post_recv(self, length, offset=0, wr_id=0):
         self.receive([self.sge(length, offset)], wr_id)
@@ -89,7 +93,7 @@ class End(Endpoint):
     def post(self, opcode, sges, remote=None, wr_id=0, flags=e.IBV_SEND_SIGNALED, immediate=0):
         request = SendWR(wr_id, opcode, len(sges), immediate, sges, flags)
         if self.qp_type == e.IBV_QPT_UD:
-            request.set_wr_ud(self.peer_ah, self.peer.qpn, self.peer_qkey)
+            request.set_wr_ud(self.peer_ah, self.peer_qpn, self.peer_qkey)
         elif remote is not None:
             request.set_wr_rdma(remote.rkey, remote.address)
         self.qp.post_send(request)
@@ -140,9 +144,9 @@ def ends(pair, qp_type=e.IBV_QPT_RC, **options):
 def join(a, b, **options):
     """Connects two ends, or gives each the other's address if they are UD."""
     for end, peer in ((a, b), (b, a)):
-        end.peer = peer
         if end.qp_type == e.IBV_QPT_UD:
-            end.peer_ah, end.peer_qkey = end.ah(peer.ip), peer.qp.query(e.IBV_QP_QKEY)[0].qkey
+            end.peer_ah, end.peer_qpn = end.ah(peer.ip), peer.qpn
+            end.peer_qkey = peer.qp.query(e.IBV_QP_QKEY)[0].qkey
     return (a, b) if a.qp_type == e.IBV_QPT_UD else connect(a, b, **options)
 
 

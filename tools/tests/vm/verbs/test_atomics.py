@@ -13,6 +13,7 @@ from verbs.support import End, Remote, ends, join, joined, run_program
 pytestmark = pytest.mark.debug
 
 ADD, SWAP = e.IBV_WR_ATOMIC_FETCH_AND_ADD, e.IBV_WR_ATOMIC_CMP_AND_SWP
+FLUSH_OPCODE = 0x1C
 WITH_FLUSH = ALL_ACCESS | e.IBV_ACCESS_FLUSH_GLOBAL
 
 
@@ -117,12 +118,17 @@ def test_bad_atomic_write(pair, fault):
 
 
 @pytest.mark.parametrize("level", [e.IBV_FLUSH_RANGE, e.IBV_FLUSH_MR], ids=["range", "region"])
-def test_flush_follows_the_write_before_it(any_pair, level):
-    a, b = extended(any_pair)
+def test_flush_follows_the_write_before_it(wire, level):
+    """The C driver cannot be the peer: its ICRC of a FLUSH covers the headers twice."""
+    a, b = extended(wire)
     a.memory[:20000] = pattern(20000)
-    a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 20000)
-    outcome(a, a.qp.wr_flush, b.rkey, b.address, 20000, e.IBV_FLUSH_GLOBAL, level)
-    assert a.complete()[0].opcode == e.IBV_WC_FLUSH
+    with Capture(wire.a) as capture:
+        a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 20000)
+        outcome(a, a.qp.wr_flush, b.rkey, b.address, 20000, e.IBV_FLUSH_GLOBAL, level)
+        assert a.complete()[0].opcode == e.IBV_WC_FLUSH
+    flush = next(frame for frame in capture.sent() if frame.opcode == FLUSH_OPCODE)
+    assert flush.has_right_icrc()
+    assert flush.body[:4] == (level << 4 | e.IBV_FLUSH_GLOBAL).to_bytes(4)
     assert b.memory[:20000] == pattern(20000)
     assert a.memory[:20000] == pattern(20000)
 

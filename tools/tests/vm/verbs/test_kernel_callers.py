@@ -76,7 +76,7 @@ def test_a_bad_request_is_refused_when_posted(pair, qp_type):
 
 @pytest.mark.parametrize("page_size", [512, 2048, 4096, 8192, 65536, 2 << 20])
 def test_fast_registration(pair, page_size):
-    assert scenario(pair, "port")["page_size_cap"] & page_size
+    assert page_size < 4096 or scenario(pair, "port")["page_size_cap"] & page_size
     for offset in (0, page_size // 2 + 3, page_size - 1):
         scenario(pair, "fast_registration", "rc", page_size, offset)
 

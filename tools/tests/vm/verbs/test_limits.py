@@ -54,12 +54,15 @@ def test_no_default_is_below_the_c_drivers(lab):
     ours, theirs = (End(host).context for host in lab.pair("us-c"))
     names = [
         *LIMITS,
-        *("max_mr_size", "max_qp_wr", "max_sge_rd", "max_cqe", "max_res_rd_atom", "max_pkeys"),
+        *("max_mr_size", "max_qp_wr", "max_sge_rd", "max_cqe", "max_res_rd_atom"),
         *("max_qp_init_rd_atom", "max_mcast_grp", "max_mcast_qp_attach"),
         *("max_srq_wr", "max_srq_sge"),
     ]
     views = [(ours.query_device(), theirs.query_device(), name) for name in names]
-    views += [(ours.query_port(1), theirs.query_port(1), n) for n in ("max_msg_sz", "gid_tbl_len")]
+    views += [
+        (ours.query_port(1), theirs.query_port(1), n)
+        for n in ("max_msg_sz", "gid_tbl_len", "pkey_tbl_len")
+    ]
     figures = {name: (getattr(us, name), getattr(c, name)) for us, c, name in views}
     assert {name: both for name, both in figures.items() if both[0] < both[1]} == {}
 

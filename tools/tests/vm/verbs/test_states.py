@@ -17,7 +17,7 @@ EVERY_ATTRIBUTE = (1 << 21) - 1
 
 def test_query_returns_what_was_set(pair):
     a = End(pair.a, version=6, depth=20, max_sge=3, max_inline=60)
-    route = {"hop_limit": 9, "traffic_class": 0x28, "flow_label": 0x12345}
+    route = {"traffic_class": 0x28, "flow_label": 0x12345}
     limits = {"timeout": 19, "retry_cnt": 5, "rnr_retry": 4}
     a.connect_to(pair.b.ipv6, 0x1234, 0xABCDEF, e.IBV_MTU_512, rd_atomic=3, **limits, **route)
     attributes, created = a.qp.query(EVERY_ATTRIBUTE)

@@ -93,16 +93,14 @@ def test_a_wrong_qkey_is_a_counted_drop(pair):
     assert b.complete()[0].byte_len == 60
 
 
-def test_a_datagram_longer_than_its_receive_stays_inside_it(pair):
+def test_a_datagram_longer_than_its_receive_is_dropped_and_leaves_it(pair):
     a, b = joined(pair, e.IBV_QPT_UD)
     a.memory[:100] = pattern(100)
     b.post_recv(139)
-    with b.counting("rcvd_pkts"):
+    with b.counting("rx_too_long"):
         a.send(100)
-    # The receive either fails, or is left for a message that fits.
     a.send(10)
-    (done,) = b.poll()
-    assert done.status == e.IBV_WC_LOC_LEN_ERR or (done.status, done.byte_len) == (0, 50)
+    assert b.complete()[0].byte_len == 50
     assert b.memory[139:200] == bytes(61)
 
 
