@@ -10,6 +10,7 @@
 #include <linux/if_arp.h>
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
+#include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/namei.h>
 #include <linux/random.h>
@@ -202,6 +203,21 @@ HELPER(struct page *, hmm_pfn_to_page, unsigned long pfn)
 HELPER(struct mm_struct *, current_mm, void)
 {
 	return current->mm;
+}
+
+HELPER(struct mem_cgroup *, get_mem_cgroup_from_mm, struct mm_struct *mm)
+{
+	return get_mem_cgroup_from_mm(mm);
+}
+
+HELPER(struct mem_cgroup *, set_active_memcg, struct mem_cgroup *group)
+{
+	return set_active_memcg(group);
+}
+
+HELPER(void, mem_cgroup_put, struct mem_cgroup *group)
+{
+	mem_cgroup_put(group);
 }
 
 HELPER(bool, mmget_not_zero, struct mm_struct *mm)

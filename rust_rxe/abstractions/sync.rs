@@ -16,7 +16,12 @@ use kernel::{
         CpuId, //
     },
     prelude::*,
+    processor::cpu_relax,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         lock::{
             Backend,
             Guard,
@@ -118,6 +123,9 @@ unsafe impl Backend for SpinLockBhBackend {
 pub(crate) struct RwLockBh<T> {
     #[pin]
     lock: Opaque<bindings::rwlock_t>,
+    /// An `rwlock_t` lets a reader with bottom halves off pass a waiting writer, so enough CPUs
+    /// could starve it. Readers wait for this count of waiting writers first.
+    writers: Atomic<u32>,
     data: UnsafeCell<T>,
 }
 
@@ -153,12 +161,16 @@ impl<T> RwLockBh<T> {
                 let key = core::ptr::from_ref(key.get_ref()).cast_mut().cast();
                 bindings::rwlock_init(slot, name.as_char_ptr(), key)
             }),
+            writers: Atomic::new(0),
             data: UnsafeCell::new(data),
         })
     }
 
-    /// Takes the lock for reading.
+    /// Takes the lock for reading. The caller must not hold it already.
     pub(crate) fn read(&self) -> ReadGuard<'_, T> {
+        while self.writers.load(Relaxed) > 0 {
+            cpu_relax();
+        }
         // SAFETY: `new` initialised the lock, and it has not moved.
         unsafe { bindings::read_lock_bh(self.lock.get()) };
         ReadGuard(self, NotThreadSafe)
@@ -166,8 +178,12 @@ impl<T> RwLockBh<T> {
 
     /// Takes the lock for writing.
     pub(crate) fn write(&self) -> WriteGuard<'_, T> {
+        // A reader in a softirq on this CPU would wait for us for ever.
+        let _softirqs = BottomHalvesOff::new();
+        self.writers.add(1, Relaxed);
         // SAFETY: `new` initialised the lock, and it has not moved.
         unsafe { bindings::write_lock_bh(self.lock.get()) };
+        self.writers.fetch_sub(1, Relaxed);
         WriteGuard(self, NotThreadSafe)
     }
 }

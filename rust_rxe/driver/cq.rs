@@ -182,11 +182,9 @@ impl WorkItem<OVERFLOW> for Cq {
     fn run(this: Arc<Self>) {
         this.events.error();
         // A queue pair looks at its completion queues whenever it runs.
-        this.device.stack.directory.qps.for_each(|qp| {
-            if qp.uses(&this) {
-                qp.run_later();
-            }
-        });
+        let qps = this.device.stack.directory.qps.values();
+        qps.filter(|qp| qp.uses(&this))
+            .for_each(|qp| qp.run_later());
     }
 }
 

@@ -17,9 +17,11 @@ use crate::abstractions::{
         DeviceEvent,
         DeviceEvents,
         DeviceListener,
+        ExitListener,
         ExitSubscription,
         Ipv4AddressEvents,
         Ipv6AddressEvents,
+        NamespaceId,
         NetDevice, //
     },
     notifier::Subscription,
@@ -57,6 +59,17 @@ impl DeviceListener for Links {
     }
 }
 
+impl ExitListener for Links {
+    fn exiting(&self, namespace: NamespaceId) {
+        self.0.ports.close(namespace);
+        self.0
+            .directory
+            .qps
+            .values()
+            .for_each(|qp| qp.forget_route(namespace));
+    }
+}
+
 impl LoadListener for Links {
     fn loading(&self, name: &CStr) -> Result {
         if name == C_MODULE {
@@ -77,7 +90,8 @@ impl Drop for Devices {
             device.remove();
         }
         // The last reference to the queues must not be dropped by one of their own items.
-        self.0.queues.slow.drain();
+        self.0.queues.control.drain();
+        self.0.queues.faults.drain();
         self.0.queues.data.drain();
         self.0.queues.softirq.drain();
     }
@@ -117,7 +131,7 @@ impl Driver {
         };
         Ok(Self {
             _c_module_guard: c_module_guard,
-            _namespaces: ExitSubscription::new(stack.ports.clone())?,
+            _namespaces: ExitSubscription::new(links.clone())?,
             _netdevs: Subscription::new(links.clone())?,
             _ipv4_addresses: Subscription::new(links.clone())?,
             _ipv6_addresses: Subscription::new(links.clone())?,

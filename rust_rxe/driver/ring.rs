@@ -206,10 +206,13 @@ impl Ring {
     ) -> Result {
         let mut snapshot = None;
         with_old(&mut |old| {
+            // The process's index is read once, or it could choose how much is left to the lock.
+            let (first, producer) = old.indices();
+            let count = old.slots.distance(first, producer);
             snapshot = Some(Snapshot {
                 slots: old.slots.clone(),
-                first: old.indices().0,
-                count: old.len(),
+                first,
+                count,
             });
             Ok(())
         })?;

@@ -41,8 +41,10 @@ pub(super) struct Queues {
     pub(super) softirq: OwnedQueue,
     /// Runs of queue pairs, and their events. Storage depends on these.
     pub(super) data: OwnedQueue,
-    /// What may sleep for long: page faults, and changes to devices.
-    pub(super) slow: OwnedQueue,
+    /// Page faults, which a file system can keep waiting for ever.
+    pub(super) faults: OwnedQueue,
+    /// Changes to devices.
+    pub(super) control: OwnedQueue,
 }
 
 /// What all devices share.
@@ -66,7 +68,8 @@ impl Stack {
         let queues = Queues {
             softirq: OwnedQueue::new(c"rust_rxe_bh", Kind::BottomHalf)?,
             data: OwnedQueue::new(c"rust_rxe", Kind::Reclaim)?,
-            slow: OwnedQueue::new(c"rust_rxe_slow", Kind::Thread)?,
+            faults: OwnedQueue::new(c"rust_rxe_faults", Kind::Thread)?,
+            control: OwnedQueue::new(c"rust_rxe_control", Kind::Thread)?,
         };
         let queues = Arc::new(queues, GFP_KERNEL)?;
         let directory = Directory::new()?;

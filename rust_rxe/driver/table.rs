@@ -60,11 +60,19 @@ impl<V: Clone + Unpin> Table<V> {
         self.shard(number).lock().get(&number)?.clone()
     }
 
-    /// Calls `visit`, under a spinlock, for every published value.
-    pub(super) fn for_each(&self, mut visit: impl FnMut(&V)) {
-        for shard in &self.shards {
-            shard.lock().values().flatten().for_each(&mut visit);
-        }
+    /// Every published value. No lock is held between them.
+    pub(super) fn values(&self) -> impl Iterator<Item = V> + '_ {
+        let entries = self.shards.iter().flat_map(|shard| {
+            let mut from = 0;
+            core::iter::from_fn(move || {
+                let shard = shard.lock();
+                let cursor = shard.cursor_lower_bound(&from)?;
+                let (number, value) = cursor.current();
+                from = number.checked_add(1)?;
+                Some(value.clone())
+            })
+        });
+        entries.flatten()
     }
 }
 

@@ -51,7 +51,8 @@ type Chunk = [usize; CHUNK_PAGES];
 /// # Invariants
 ///
 /// `notifier` watches `range`. Each page in `chunks` is in `range`, and is mapped there in the
-/// process, writably if its entry says so: `invalidate` removes it before that ends.
+/// process, writably if its entry says so: `invalidate` removes it before that ends. It is in the
+/// kernel's linear map too.
 #[pin_data(PinnedDrop)]
 #[repr(C)]
 pub(crate) struct OnDemand {
@@ -150,6 +151,18 @@ impl OnDemand {
         // SAFETY: This drops the reference just taken.
         let _user = ScopeGuard::new(|| unsafe { bindings::mmput(mm) });
 
+        // The caller may be a worker, but the page tables and the chunk are the process's to pay for.
+        // SAFETY: `mm` has a user. The guard undoes both calls, on this thread.
+        let (own, other) = unsafe {
+            let own = bindings::get_mem_cgroup_from_mm(mm);
+            (own, bindings::set_active_memcg(own))
+        };
+        // SAFETY: As above.
+        let _charging = ScopeGuard::new(|| unsafe {
+            bindings::set_active_memcg(other);
+            bindings::mem_cgroup_put(own);
+        });
+
         for _ in 0..FAULT_ATTEMPTS {
             // SAFETY: `mm` is the notifier's and has a user. The range is page-aligned, in one
             // chunk, and inside `self.range`.
@@ -201,18 +214,29 @@ impl OnDemand {
         if unsafe { bindings::mmu_interval_read_retry(request.notifier, request.notifier_seq) } {
             return Err(EBUSY);
         }
+        let frames = frames.get_mut(..pages.len() / PAGE_SIZE).ok_or(EINVAL)?;
+        for frame in &mut *frames {
+            // SAFETY: The fault succeeded, so each frame is valid and has a `struct page`.
+            let page = unsafe { bindings::page_address(bindings::hmm_pfn_to_page(*frame)) };
+            // Secret memory is in the process's page tables but not in the kernel's.
+            let mut byte = 0u8;
+            // SAFETY: `byte` is writable, and the source may be any address.
+            if unsafe { bindings::copy_from_kernel_nofault((&raw mut byte).cast(), page, 1) } != 0 {
+                return Err(EFAULT);
+            }
+            *frame = page.expose_provenance();
+        }
+
         let mut chunks = self.chunks.write();
         let chunk = match chunks.entry(pages.start / CHUNK_SIZE) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert([0; CHUNK_PAGES], node),
         };
         let entries = chunk.iter_mut().skip(pages.start % CHUNK_SIZE / PAGE_SIZE);
-        for (entry, &frame) in entries.zip(frames.iter().take(pages.len() / PAGE_SIZE)) {
-            // SAFETY: The fault succeeded, so each frame is valid and has a `struct page`.
-            let page = unsafe { bindings::page_address(bindings::hmm_pfn_to_page(frame)) };
+        for (entry, page) in entries.zip(frames) {
             // A page that was only asked for reading stays so, or it would be dirtied needlessly.
             // INVARIANT: No invalidation has begun since the frames were read.
-            *entry = page.expose_provenance() | *entry & WRITABLE | usize::from(write);
+            *entry = *page | *entry & WRITABLE | usize::from(write);
         }
         Ok(())
     }

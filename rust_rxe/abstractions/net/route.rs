@@ -42,7 +42,10 @@ pub(crate) struct Flow {
     pub(crate) interface: i32,
 }
 
-/// The result of a route look-up. It holds up neither its interface nor its namespace.
+/// The result of a route look-up.
+///
+/// It holds up neither its interface nor its namespace, but points into the namespace. So it must
+/// be dropped by the time that an [`ExitListener`](super::ExitListener) returns.
 ///
 /// # Invariants
 ///

@@ -217,7 +217,7 @@ impl Device {
         port.chores.rescan_gids |= rescan;
         port.chores.forget_gids |= rescan && event == DeviceEvent::AddressRemoved;
         drop(port);
-        let _ = self.stack.queues.slow.enqueue(self.clone());
+        let _ = self.stack.queues.control.enqueue(self.clone());
     }
 
     /// Brings the port's MTU and state up to date, and says whether it has become active.
@@ -281,7 +281,7 @@ impl Device {
     pub(super) fn release(self: &Arc<Self>) {
         self.let_go_of_interface();
         self.port.lock().chores.remove = true;
-        let _ = self.stack.queues.slow.enqueue(self.clone());
+        let _ = self.stack.queues.control.enqueue(self.clone());
     }
 
     /// Unregisters the device, or waits until that is done, and forgets it.

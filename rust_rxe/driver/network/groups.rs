@@ -41,6 +41,13 @@ struct Group {
     _share: Share,
 }
 
+/// A queue pair in a group.
+struct Member {
+    qp: Arc<Qp>,
+    /// The core counts each attachment, and tells them apart by a LID that means nothing here.
+    attachments: u64,
+}
+
 /// The multicast groups of all devices.
 #[pin_data]
 pub(in crate::driver) struct Groups {
@@ -48,7 +55,7 @@ pub(in crate::driver) struct Groups {
     #[pin]
     changing: Mutex<RBTree<(u64, IpAddr), Group>>,
     #[pin]
-    members: RwLockBh<RBTree<(Place, Qpn), Arc<Qp>>>,
+    members: RwLockBh<RBTree<(Place, Qpn), Member>>,
 }
 
 impl Groups {
@@ -62,7 +69,7 @@ impl Groups {
     /// Adds `qp` to the group `address`, which its device joins if need be.
     pub(in crate::driver) fn attach(&self, qp: &Arc<Qp>, address: IpAddr) -> Result {
         let device = qp.device();
-        let member = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
+        let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
         let mut groups = self.changing.lock();
         let key = (device.serial, address);
         if groups.get(&key).is_none() {
@@ -76,13 +83,22 @@ impl Groups {
             groups.insert(RBTreeNode::new(key, group, GFP_KERNEL_ACCOUNT)?);
         }
         let group = groups.get_mut(&key).ok_or(EINVAL)?;
-        if let Entry::Vacant(entry) = self.members.write().entry((group.place, qp.number)) {
-            if group.members == MAX_GROUP_MEMBERS {
-                return Err(ENOMEM);
+        let mut members = self.members.write();
+        let member = match members.entry((group.place, qp.number)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(_) if group.members == MAX_GROUP_MEMBERS => return Err(ENOMEM),
+            Entry::Vacant(entry) => {
+                group.members = group.members.saturating_add(1);
+                entry.insert(
+                    Member {
+                        qp: qp.clone(),
+                        attachments: 0,
+                    },
+                    node,
+                )
             }
-            group.members = group.members.saturating_add(1);
-            entry.insert(qp.clone(), member);
-        }
+        };
+        member.attachments = member.attachments.saturating_add(1);
         Ok(())
     }
 
@@ -91,10 +107,14 @@ impl Groups {
         let mut groups = self.changing.lock();
         let key = (qp.device().serial, address);
         let group = groups.get_mut(&key).ok_or(EINVAL)?;
-        self.members
-            .write()
-            .remove(&(group.place, qp.number))
-            .ok_or(EINVAL)?;
+        let mut members = self.members.write();
+        let member = members.get_mut(&(group.place, qp.number)).ok_or(EINVAL)?;
+        member.attachments = member.attachments.saturating_sub(1);
+        if member.attachments > 0 {
+            return Ok(());
+        }
+        members.remove(&(group.place, qp.number));
+        drop(members);
         group.members = group.members.saturating_sub(1);
         if group.members == 0 {
             groups.remove(&key);
@@ -108,10 +128,10 @@ impl Groups {
         core::iter::from_fn(move || {
             let members = self.members.read();
             let cursor = members.cursor_lower_bound(&(place, from))?;
-            let (key, qp) = cursor.current();
+            let (key, member) = cursor.current();
             // No queue pair has the last number, so this does not wrap.
             from = Qpn::new(key.1.get().wrapping_add(1));
-            (key.0 == place).then(|| qp.clone())
+            (key.0 == place).then(|| member.qp.clone())
         })
     }
 }

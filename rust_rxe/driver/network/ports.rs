@@ -8,7 +8,6 @@ use super::intake::{
 };
 use crate::abstractions::{
     net::{
-        ExitListener,
         Namespace,
         NamespaceId,
         UdpPort, //
@@ -91,16 +90,15 @@ impl Ports {
         drop(node);
     }
 
+    /// Closes the port of a dying namespace. An interface that has left does not hold that up, so
+    /// the port's users may be late.
+    pub(in crate::driver) fn close(&self, namespace: NamespaceId) {
+        self.close_if(namespace, |_| true);
+    }
+
     /// The namespace with that name, if it has an open port and is not dying. Does not sleep.
     pub(in crate::driver) fn namespace(&self, id: NamespaceId) -> Option<Namespace> {
         self.open.read().get(&id)?.port.namespace().upgrade()
-    }
-}
-
-impl ExitListener for Ports {
-    /// An interface that has left the namespace does not hold it up, so its users may be late.
-    fn exiting(&self, namespace: NamespaceId) {
-        self.close_if(namespace, |_| true);
     }
 }
 

@@ -69,6 +69,12 @@ impl Egress {
         }
     }
 
+    /// Drops the route, if it is in `namespace` or that is `None`.
+    pub(in crate::driver) fn forget_route(&mut self, namespace: Option<NamespaceId>) {
+        self.known
+            .take_if(|known| namespace.is_none_or(|namespace| namespace == known.namespace));
+    }
+
     /// Makes `known` the way of `flow`, or `None` if there is no route.
     fn find_way(&mut self, device: &Device, namespace: NamespaceId, flow: Flow) {
         let stack = &device.stack;

@@ -10,7 +10,7 @@ use super::{
         Posted,
         SendQueue, //
     },
-    service_of, Qp, QpObject,
+    Qp, QpObject,
 };
 use crate::abstractions::{
     rdma::{
@@ -27,7 +27,6 @@ use crate::driver::{
     abi,
     device::Device,
     memory::Accessor,
-    network::Egress,
     quota::Share,
     receive_queue::ReceiveQueue,
     ring::{
@@ -35,15 +34,9 @@ use crate::driver::{
         Ring, //
     },
     settings::MAX_REQUESTS,
-    work_table::{
-        filled,
-        WorkTable, //
-    },
+    work_table::WorkTable,
 };
-use crate::transport::{
-    QueuePair,
-    SendSlot, //
-};
+
 use core::fmt;
 use kernel::{
     new_spinlock_irq, new_work,
@@ -179,12 +172,6 @@ impl QpObject {
             user.respond([receives.mapping(), ring.mapping()].as_flattened())?;
         }
 
-        let protocol = QueuePair::new(
-            service_of(kind),
-            number,
-            filled(slots as usize, SendSlot::default)?,
-            KVVec::new(),
-        );
         let resources = Resources {
             sends: SendQueue::new(slots, &capacity, ring)?,
             receive: WorkTable::new(
@@ -222,8 +209,8 @@ impl QpObject {
             fault_worker <- new_work!("Qp::fault_worker"),
         });
         let qp = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
-        let egress = Egress::new(number, stack.settings.ecn && kind == QpType::Rc);
-        let engine = Engine::new(&qp, protocol, resources, egress)?;
+
+        let engine = Engine::new(&qp, slots, resources)?;
         *qp.engine.lock() = Some(engine);
         claim.publish(qp.clone());
         Ok(Self {

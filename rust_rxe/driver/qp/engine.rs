@@ -25,6 +25,7 @@ use crate::driver::{
         Egress,
         Transmitter, //
     },
+    work_table::filled,
 };
 use crate::transport::{
     self,
@@ -34,10 +35,15 @@ use crate::transport::{
     Progress,
     ReplySlot,
     SendSlot,
+    Service,
     Stalled,
     State, //
 };
 use crate::wire::Packet;
+use core::mem::{
+    self,
+    MaybeUninit, //
+};
 use kernel::{
     prelude::*,
     sync::{
@@ -68,7 +74,7 @@ impl transport::Tables for Tables {
 pub(super) struct Engine {
     pub(super) protocol: transport::QueuePair<Tables>,
     pub(super) resources: Resources,
-    egress: Egress,
+    pub(super) egress: Egress,
     /// Packets from the inbox, and those behind one that waits for a page.
     backlog: Parcels,
     /// The worker has been asked to resolve the pending fault.
@@ -95,23 +101,36 @@ pub(super) fn core_state(state: State) -> QpState {
 
 impl Engine {
     /// The engine's timer refers to `qp`, so the engine must be taken out for `qp` to be freed.
-    pub(super) fn new(
-        qp: &Arc<Qp>,
-        protocol: transport::QueuePair<Tables>,
+    pub(super) fn new(qp: &Arc<Qp>, slots: u32, resources: Resources) -> Result<KBox<Self>> {
+        let sends = filled(slots as usize, SendSlot::default)?;
+        let timer = KBox::pin_init(Timer::new(qp.clone()), GFP_KERNEL_ACCOUNT)?;
+        let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
+        Ok(Self::fill(room, qp, sends, resources, timer))
+    }
+
+    /// An engine is large. This keeps it off the stack of those who allocate, and may reclaim.
+    #[inline(never)]
+    fn fill(
+        room: KBox<MaybeUninit<Self>>,
+        qp: &Qp,
+        sends: KVVec<SendSlot>,
         resources: Resources,
-        egress: Egress,
-    ) -> Result<KBox<Self>> {
-        let engine = Self {
-            protocol,
-            resources,
-            egress,
-            backlog: Parcels::default(),
-            is_faulting: false,
-            timer: KBox::pin_init(Timer::new(qp.clone()), GFP_KERNEL_ACCOUNT)?,
-            timer_due: None,
-            failed_at: None,
-        };
-        Ok(KBox::new(engine, GFP_KERNEL_ACCOUNT)?)
+        timer: Pin<KBox<Timer<Qp>>>,
+    ) -> KBox<Self> {
+        let wants_marks = qp.device().stack.settings.ecn && qp.service() == Service::Reliable;
+        KBox::write(
+            room,
+            Self {
+                protocol: transport::QueuePair::new(qp.service(), qp.number, sends, KVVec::new()),
+                resources,
+                egress: Egress::new(qp.number, wants_marks),
+                backlog: Parcels::default(),
+                is_faulting: false,
+                timer,
+                timer_due: None,
+                failed_at: None,
+            },
+        )
     }
 
     fn present(
@@ -216,12 +235,11 @@ impl Engine {
 
         self.publish_state(qp, now);
         self.set_timer(qp, now);
-        if self.resources.memory.fault.is_some() && !core::mem::replace(&mut self.is_faulting, true)
-        {
+        if self.resources.memory.fault.is_some() && !mem::replace(&mut self.is_faulting, true) {
             let _ = device
                 .stack
                 .queues
-                .slow
+                .faults
                 .enqueue::<_, { super::FAULT }>(qp.clone());
         }
         if has_mail {

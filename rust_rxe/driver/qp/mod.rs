@@ -26,6 +26,7 @@ use super::{
     srq::Srq, //
 };
 use crate::abstractions::{
+    net::NamespaceId,
     rdma::{
         QpEvent,
         QpEvents,
@@ -141,7 +142,11 @@ impl Qp {
     }
 
     fn service(&self) -> Service {
-        service_of(self.kind)
+        match self.kind {
+            QpType::Rc => Service::Reliable,
+            QpType::Uc => Service::Unreliable,
+            QpType::Ud | QpType::Gsi => Service::Datagram,
+        }
     }
 
     fn is_in(&self, state: QpState) -> bool {
@@ -207,6 +212,14 @@ impl Qp {
         outcome
     }
 
+    /// Drops the route that the queue pair has in `namespace`, if any.
+    pub(super) fn forget_route(self: &Arc<Self>, namespace: NamespaceId) {
+        let _ = self.with_engine(|engine| {
+            engine.egress.forget_route(Some(namespace));
+            Ok(())
+        });
+    }
+
     /// Has the worker deliver `event`.
     fn raise(self: &Arc<Self>, event: QpEvent) {
         let mut pending = self.pending_events.load(Relaxed);
@@ -237,14 +250,6 @@ impl Qp {
             now: Instant(time::now()),
             ownership,
         }
-    }
-}
-
-fn service_of(kind: QpType) -> Service {
-    match kind {
-        QpType::Rc => Service::Reliable,
-        QpType::Uc => Service::Unreliable,
-        QpType::Ud | QpType::Gsi => Service::Datagram,
     }
 }
 

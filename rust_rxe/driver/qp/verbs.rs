@@ -142,7 +142,13 @@ impl Drop for QpObject {
         let qp = &self.qp;
         // Without its engine the queue pair does nothing, whoever still refers to it. Each part is
         // dropped outside its lock; the engine waits there for its timer.
-        let engine = qp.engine.lock().take();
+        let mut ownership = qp.engine.lock();
+        let mut engine = ownership.take();
+        // A dying namespace could not find this route any more.
+        if let Some(engine) = &mut engine {
+            engine.egress.forget_route(None);
+        }
+        drop(ownership);
         drop(engine);
         let inbox = mem::take(&mut *qp.inbox.lock());
         let posted = qp.posted.lock().take();
