@@ -45,6 +45,7 @@ test test-all:
 ifeq ($(TEST),)
 	@$(in-root) scripts/check lint
 	@$(in-root) $(vectors) scripts/check cargo $(if $(VECTORS),/mnt/vectors.tsv)
+	@[ $@ = test ] || $(in-root) tools/sim/plant-faults
 	@$(in-root) --admin scripts/check commands $@
 endif
 	@$(in-root) scripts/check vm $@ "$$TEST"

@@ -25,6 +25,14 @@ def pytest_sessionstart(session):
         session.config.stash[_LOG] = KernelLog()
 
 
+def _counters_in_use():
+    devices = {end.device.name: end.device for end in Endpoint.open if end.device.exists()}
+    return "\n".join(
+        f"{name}: { {key: count for key, count in device.counters().items() if count} }"
+        for name, device in devices.items()
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Fails the phase of a test in which the kernel complained, and shows any failure's log."""
@@ -35,9 +43,18 @@ def pytest_runtest_makereport(item, call):
         report.outcome, report.longrepr = "failed", "the kernel reported: " + complaints[0]
     if report.failed:
         report.sections.append(("kernel log", "\n".join(log.lines()[-300:])))
+        report.sections.append(("counters", _counters_in_use()))
     if complaints or call.when == "teardown":
         log.clear()
     return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logreport(report):
+    """Says at once why a test failed: if a later one crashes the guest, there is no summary."""
+    if report.failed:
+        counters = dict(report.sections).get("counters", "").splitlines()
+        print("", *report.longreprtext.splitlines()[-12:], *counters, sep="\n    ", flush=True)
 
 
 class Lab:

@@ -10,7 +10,7 @@ from harness import kernel
 from harness.process import run
 from harness.verbs import ALL_ACCESS, Endpoint, connect, connected, transfer
 from pyverbs import enums as e
-from pyverbs.addr import AH, GID
+from pyverbs.addr import AH
 from pyverbs.cq import CQ
 from pyverbs.device import Context
 from pyverbs.mr import MR, MW
@@ -18,6 +18,8 @@ from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsError
 from pyverbs.qp import QP, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
+
+from device.raw_commands import RawQp
 
 pytestmark = [pytest.mark.debug_only, pytest.mark.timeout(1800)]
 
@@ -51,7 +53,7 @@ def sweep(call, kernel_log, prepare=lambda: None):
             control.write(b"%d" % nth)
             try:
                 made = call()
-            except PyverbsError:
+            except (PyverbsError, OSError):
                 failed = True
             injected = int(os.pread(control.fileno(), 16, 0)) == 0
             control.write(b"0")
@@ -111,14 +113,14 @@ def test_resizing(pair, kernel_log):
 
 
 def test_joining_a_multicast_group(pair, kernel_log):
-    end, group = Endpoint(pair.a, e.IBV_QPT_UD), GID("ff0e:0000:0000:0000:0000:0db8:0000:0001")
+    qp = RawQp(Endpoint(pair.a, e.IBV_QPT_UD))
 
     class Membership:
         def __init__(self):
-            end.qp.attach_mcast(group, 0)
+            qp.set_membership("ff0e::db8:0:1", True)
 
         def close(self):
-            end.qp.detach_mcast(group, 0)
+            qp.set_membership("ff0e::db8:0:1", False)
 
     assert sweep(Membership, kernel_log) > 0
 

@@ -19,7 +19,14 @@ C_COUNTERS = {
     *("retry_rnr_exceeded_err", "completer_retry_err", "link_downed", "rdma_sends", "rdma_recvs"),
     *("sent_bytes", "rcvd_bytes"),
 }
-TRAFFIC = {"sent_pkts", "rcvd_pkts", "sent_bytes", "rcvd_bytes"}
+TRAFFIC = {
+    "sent_pkts",
+    "rcvd_pkts",
+    "sent_bytes",
+    "rcvd_bytes",
+    "ack_deferred",
+    "tx_resent_packets",
+}
 UNUSED_QPN = 0xABCDEF
 DATA = b"\x55" * 64
 
@@ -183,9 +190,10 @@ def test_a_misaligned_atomic_is_refused(scripted):
 
 def test_a_datagram_with_no_route(network, driver):
     host, peer = network.pair(driver, None)
-    end = Endpoint(host, e.IBV_QPT_UD)
-    ah = end.ah(peer.ipv4)
-    host.ip("route delete 192.0.2.0/24", "rule add to 192.0.2.0/24 unreachable")
+    # IPv4 would take a destination without a route to be on the link.
+    end = Endpoint(host, e.IBV_QPT_UD, version=6)
+    ah = end.ah(peer.ipv6)
+    host.ip("route delete 2001:db8::/64")
     end.post_datagram(ah, PEER_QPN, 64)
     end.complete()
     assert host.device.counter("tx_no_route") == 1

@@ -143,7 +143,7 @@ def test_keys_are_random_and_not_reused_at_once(pair):
 
 def kernel_key_and_address(device):
     domains = json.loads(run("rdma", "-j", "resource", "show", "pd", "dev", device).output)
-    (key,) = {int(str(pd["local_dma_lkey"]), 0) for pd in domains if "local_dma_lkey" in pd} - {0}
+    (key,) = {int(pd["local_dma_lkey"], 16) for pd in domains if "local_dma_lkey" in pd} - {0}
     with Path("/proc/kallsyms").open() as symbols:
         return key, next(int(line[:16], 16) for line in symbols if line.endswith(" _stext\n"))
 
@@ -161,16 +161,17 @@ def test_a_kernel_key_is_useless_to_a_user_and_to_the_wire(scripted):
 
 
 def test_a_flood_cannot_fill_the_log(scripted, kernel_log):
-    end, bystander = scripted.endpoint(), Bystander(scripted.host)
+    ends, bystander = [scripted.endpoint() for _ in range(60)], Bystander(scripted.host)
     before = scripted.device.counter("rx_unknown_qp")
-    for _ in range(200):
-        end.reset()
-        end.connect_to(scripted.peer.ipv4, PEER_QPN)
-        scripted.inject.send(packet(Op.READ_REQUEST, end.qpn, 0, reth(0, 0x1234, 64)))
+    scripted.inject.send_aggregate(
+        [packet(Op.READ_REQUEST, end.qpn, 0, reth(0, 0x1234, 64)) for end in ends]
+    )
+    for _ in range(100):
         scripted.inject.send_aggregate([packet(Op.SEND_ONLY, 0xABCDEF, 0, bytes(64))] * 60)
     bystander.check()
-    assert scripted.device.counter("rx_unknown_qp") >= before + 6000
-    assert len(kernel_log.lines()) < 100
+    assert all(end.state() == e.IBV_QPS_ERR for end in ends)
+    assert scripted.device.counter("rx_unknown_qp") >= before + 3000
+    assert len(kernel_log.lines()) < len(ends)
 
 
 def test_a_read_of_two_gibibytes_shares_the_cpu_and_can_be_stopped(lab):

@@ -3,9 +3,7 @@
 
 import contextlib
 import ctypes
-import os
 import random
-import struct
 import threading
 from pathlib import Path
 
@@ -21,11 +19,11 @@ from pyverbs.qp import QP, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 
 from device.guarded import SECRET, SIZE, Bystander, Guarded, edge_value
+from device.raw_commands import RawQp
 
 pytestmark = [pytest.mark.debug, pytest.mark.timeout(900)]
 
 PRODUCER, CONSUMER, SLOTS = 128, 256, 384
-POST_SEND = 28
 
 
 def mapped_rings():
@@ -44,19 +42,6 @@ def endpoint_with_rings(host, **options):
     ]
     assert len(rings) == 3
     return end, rings
-
-
-def ring_doorbell(end):
-    """Without the library, which trusts the ring. It hides the QP's handle, so all are tried."""
-    response = ctypes.c_uint32()
-    rung = False
-    for handle in range(8):
-        command = struct.pack(
-            "IHHQ4I", POST_SEND, 8, 1, ctypes.addressof(response), handle, 0, 0, 56
-        )
-        with contextlib.suppress(OSError):
-            rung |= os.write(end.context.cmd_fd, command) > 0
-    return rung
 
 
 def scribble(rng, rings, geometry):
@@ -82,6 +67,7 @@ def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
 
     # Well-formed entries to start each round from.
     connect(a, b)
+    raw = RawQp(a)
     for opcode in (e.IBV_WR_RDMA_WRITE, e.IBV_WR_RDMA_READ, e.IBV_WR_SEND) * 2:
         a.post_recv(3000, SIZE - 3000)
         b.post_recv(3000)
@@ -107,11 +93,12 @@ def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
                 for _ in range(rng.randrange(12)):
                     scribble(rng, rings, geometry)
                 # A send that is already in the ring may fail the QP as soon as it is ready.
-                with contextlib.suppress(PyverbsError):
+                with contextlib.suppress(PyverbsError, OSError):
                     connect(b, a, timeout=10)
                     b.post_recv(3000)
                     b.post_send(2000)
-                ring_doorbell(a)
+                    # The library would trust the ring.
+                    raw.ring_doorbell()
         finally:
             stop.set()
             scribbler.join()

@@ -8,8 +8,9 @@ from harness.packets import Capture
 from harness.process import wait_until
 from harness.verbs import GRH_SIZE, Endpoint, connected, pattern
 from pyverbs import enums as e
-from pyverbs.addr import GID
 from pyverbs.pyverbs_error import PyverbsRDMAError
+
+from device.raw_commands import RawQp
 
 HEADERS = 96
 STEPS = {352: 256, 607: 256, 608: 512, 1119: 512, 1120: 1024, 2143: 1024, 2144: 2048}
@@ -41,7 +42,7 @@ def test_the_port_is_down_while_nothing_fits(network, driver, kernel_log):
     host, _ = network.pair(driver, None)
     end = Endpoint(host)
     set_mtu(host, 351)
-    assert end.next_event() == e.IBV_EVENT_PORT_ERR
+    wait_until(lambda: end.next_event() == e.IBV_EVENT_PORT_ERR, "PORT_ERR")
     assert not host.device.is_active() and active_mtu(end) == 256
     assert kernel_log.lines(f"{host.device}: port down: the MTU of eth0 is 351, and 352 is the")
 
@@ -78,7 +79,7 @@ def test_a_ud_message_over_the_mtu_never_reaches_the_wire(lab, multicast, kernel
     a, b = (Endpoint(host, e.IBV_QPT_UD) for host in pair)
     address, qpn = ("233.252.0.1", 0xFFFFFF) if multicast else (b.ip, b.qpn)
     if multicast:
-        b.qp.attach_mcast(GID("0000:0000:0000:0000:0000:ffff:e9fc:0001"), 0)
+        RawQp(b).set_membership(f"::ffff:{address}", True)
     ah = a.ah(address)
     b.post_recv(GRH_SIZE + 2048)
 
@@ -100,7 +101,7 @@ def test_a_ud_message_over_the_mtu_never_reaches_the_wire(lab, multicast, kernel
     assert pair.a.device.counter("tx_ud_too_long") == 201
     assert len(kernel_log.lines("dropped a UD message")) <= 30
     if multicast:
-        b.qp.detach_mcast(GID("0000:0000:0000:0000:0000:ffff:e9fc:0001"), 0)
+        RawQp(b).set_membership(f"::ffff:{address}", False)
 
 
 def test_a_path_mtu_above_the_active_one_is_refused(pair):

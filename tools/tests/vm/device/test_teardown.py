@@ -155,6 +155,37 @@ def test_deleting_the_namespace_under_traffic(own_pair):
         wait_until(lambda end=end: end.next_event() == e.IBV_EVENT_DEVICE_FATAL, "DEVICE_FATAL")
 
 
+def test_a_qp_outlives_the_namespace_of_its_address(own_pair, network):
+    """An IPv6 route points into its namespace, so a QP must not keep one beyond it."""
+    host, peer = own_pair
+    address = "2001:db8::1:1"
+
+    def delete_a_namespace(prepare=lambda _: None):
+        doomed = network.host()
+        host.ip(f"link add upper link eth0 netns {doomed} type macvlan mode bridge")
+        doomed.ip("link set upper up", f"address add {address}/64 dev upper nodad")
+        host.device.gid_index(address)
+        made = prepare(doomed)
+        run("ip", "netns", "delete", doomed.name)
+        wait_until(lambda: host.device.find_gid(address) is None, "the namespace to go")
+        return made
+
+    def use_it(doomed):
+        doomed.fix_neighbours(peer, netdev="upper")
+        pairs = [(Endpoint(host, address=address), Endpoint(peer, version=6)) for _ in range(2)]
+        for a, b in pairs:
+            transfer(*connect(a, b, timeout=14), "write", 64)
+        return pairs
+
+    (sender, target), (idle, _) = delete_a_namespace(use_it)
+    # A namespace's memory is freed in the clean-up of a later one.
+    for _ in range(2):
+        delete_a_namespace()
+    sender.post_rdma(e.IBV_WR_RDMA_WRITE, target, 64)
+    assert sender.poll()[0].status == e.IBV_WC_RETRY_EXC_ERR
+    idle.close()
+
+
 def test_a_smaller_mtu_fails_the_transfer(own_pair):
     a, _ = busy(own_pair)
     own_pair.a.set_mtu(700)

@@ -110,6 +110,8 @@ class Frame:
         self.ip = self.raw[_ETHERNET:]
         self.version = self.ip[0] >> 4
         udp = self.ip[20 if self.version == 4 else 40 :]
+        # A crafted frame may be shorter than its headers.
+        udp = udp.ljust(_UDP + _BTH, b"\0")
         self.source_port, _, _, self.udp_checksum = struct.unpack_from("!HHHH", udp)
         self.opcode, flags, self.pkey, qpn, psn = struct.unpack_from("!BBHII", udp, _UDP)
         self.pad, self.qpn, self.psn = flags >> 4 & 3, qpn & 0xFFFFFF, psn & 0xFFFFFF

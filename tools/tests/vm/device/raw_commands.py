@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: GPL-2.0
+"""uverbs commands on an endpoint's QP, without the library."""
+
+import contextlib
+import ctypes
+import ipaddress
+import os
+import struct
+
+_POST_SEND, _ATTACH_MCAST, _DETACH_MCAST = 28, 30, 31
+
+
+class RawQp:
+    def __init__(self, end):
+        self._descriptor = end.context.cmd_fd
+        self._response = ctypes.c_uint32()
+        # pyverbs hides the handle. It is among the context's first, and the only one with a bell.
+        for handle in range(8):
+            self._handle = handle
+            with contextlib.suppress(OSError):
+                self.ring_doorbell()
+                return
+        raise AssertionError("the QP has no handle")
+
+    def _command(self, number, body, response_words=0):
+        header = struct.pack("IHH", number, 2 + len(body) // 4, response_words)
+        os.write(self._descriptor, header + body)
+
+    def ring_doorbell(self):
+        body = struct.pack("Q4I", ctypes.addressof(self._response), self._handle, 0, 0, 56)
+        self._command(_POST_SEND, body, response_words=1)
+
+    def set_membership(self, group, joined):
+        body = ipaddress.IPv6Address(group).packed + struct.pack("II", self._handle, 0)
+        self._command(_ATTACH_MCAST if joined else _DETACH_MCAST, body)
