@@ -2,10 +2,10 @@
 /*
  * UD multicast with ibv_attach_mcast, which pyverbs lacks.
  *
- * Usage: multicast DEVICE GID_INDEX DEVICE GID_INDEX GROUP_GID traffic|members|groups
+ * Usage: multicast DEVICE GID_INDEX DEVICE GID_INDEX GROUP_GID traffic|lids|members|groups
  *
  * "traffic" prints "attached" and "detached", and waits for SIGUSR1 after each, so that the caller
- * can look at the network's view of the groups. The others reach the device's limits.
+ * can look at the network's view of the groups. "members" and "groups" reach the limits.
  */
 #include <arpa/inet.h>
 #include <signal.h>
@@ -157,6 +157,27 @@ static void test_traffic(void)
 	announce_and_wait("detached");
 }
 
+/* The core counts an attachment for each LID, and destroys no QP while it counts any. */
+static void test_two_lids(void)
+{
+	struct member *sender = create_member(&a), *member = create_member(&b);
+	struct member *left_attached = create_member(&b);
+
+	for (int lid = 0; lid < 2; lid++) {
+		TRY(ibv_attach_mcast(member->end.qp, group(0), lid));
+		TRY(ibv_attach_mcast(left_attached->end.qp, group(0), lid));
+	}
+	for (int lid = 0; lid < 2; lid++) {
+		send_to(sender, 0);
+		expect_message(member, sender);
+		expect_nothing(member);
+		TRY(ibv_detach_mcast(member->end.qp, group(0), lid));
+	}
+	send_to(sender, 0);
+	expect_nothing(member);
+	TRY(ibv_destroy_qp(member->end.qp));
+}
+
 static void test_member_limit(int limit)
 {
 	struct member *sender = create_member(&a), *members[limit];
@@ -195,6 +216,8 @@ int main(int argc, char **argv)
 	TRY(ibv_query_device(b.context, &device));
 	if (!strcmp(argv[6], "traffic"))
 		test_traffic();
+	else if (!strcmp(argv[6], "lids"))
+		test_two_lids();
 	else if (!strcmp(argv[6], "members"))
 		test_member_limit(device.max_mcast_qp_attach);
 	else if (!strcmp(argv[6], "groups"))

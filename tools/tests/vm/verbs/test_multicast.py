@@ -6,7 +6,7 @@ from os import kill
 
 import pytest
 
-from harness.process import Process, wait_until
+from harness.process import Process, run, wait_until
 from verbs.support import program_words, run_program
 
 pytestmark = pytest.mark.debug
@@ -38,6 +38,11 @@ def test_members_get_every_message_and_the_host_joins_the_group(lab, network, ve
     wait_until(lambda: not host_is_member(), "the host to leave the group")
     kill(program.pid, signal.SIGUSR1)
     assert "passed" in program.wait().output
+
+
+def test_a_qp_attached_under_two_lids_can_be_destroyed(pair):
+    run_program("multicast", pair, GIDS[4], "lids")
+    assert "type UD" not in run("rdma", "resource", "show", "qp", "link", pair.b.device).output
 
 
 def test_the_most_members_of_a_group(pair):

@@ -4,12 +4,16 @@
 import contextlib
 import ctypes
 import mmap
+import os
+import re
+from pathlib import Path
 
 import pytest
 from pyverbs import enums as e
 from pyverbs.mr import MR
 from pyverbs.wr import SGE
 
+from harness.process import wait_until
 from harness.verbs import ALL_ACCESS, pattern
 from verbs.support import End, Remote, each_type, ends, huge_pages, join, joined, run_program
 
@@ -17,18 +21,19 @@ pytestmark = pytest.mark.debug
 both_kinds = pytest.mark.parametrize("kind", ["explicit", "implicit"])
 
 PAGE, SIZE = mmap.PAGESIZE, 1 << 16
+MEMFD_SECRET = 447
 ON_DEMAND = ALL_ACCESS | e.IBV_ACCESS_ON_DEMAND
 
 
-def unpin(end, kind, start=0, access=ON_DEMAND):
+def unpin(end, kind, start=0, memory=None):
     """Gives an end memory that nothing has touched, in an on-demand region."""
     end.pinned = end.memory, end.mr
-    end.memory = mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE)
+    end.memory = memory or mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE)
     end.address = ctypes.addressof(ctypes.c_char.from_buffer(end.memory))
     if kind == "implicit":
-        end.mr = MR(end.pd, access=access, implicit=True)
+        end.mr = MR(end.pd, access=ON_DEMAND, implicit=True)
     else:
-        end.mr = MR(end.pd, SIZE - start, access, address=end.address + start)
+        end.mr = MR(end.pd, SIZE - start, ON_DEMAND, address=end.address + start)
     end.rkey = end.mr.rkey
     return end
 
@@ -121,6 +126,62 @@ def test_an_implicit_region_covers_only_what_the_process_has_mapped(pair, addres
     a.post(e.IBV_WR_SEND, [SGE(address, 100, a.mr.lkey)])
     assert a.statuses() == [e.IBV_WC_LOC_PROT_ERR]
     assert b.is_idle()
+
+
+@both_kinds
+def test_secret_memory_is_out_of_reach(pair, kind):
+    """Its pages are not in the kernel's direct map."""
+    secret = ctypes.CDLL(None).syscall(MEMFD_SECRET, 0)
+    assert secret >= 0
+    os.ftruncate(secret, SIZE)
+    memory = mmap.mmap(secret, SIZE)
+    os.close(secret)
+    memory[:100] = pattern(100)
+
+    a, b = joined(pair)
+    unpin(a, kind, memory=memory)
+    b.post_recv(100)
+    a.send(100)
+    assert a.statuses() == [e.IBV_WC_LOC_PROT_ERR]
+    assert b.is_untouched()
+
+    a, b = joined(pair)
+    a.post_rdma(e.IBV_WR_RDMA_WRITE, unpin(b, kind, memory=memory), 100)
+    assert a.statuses()[0] in (e.IBV_WC_REM_ACCESS_ERR, e.IBV_WC_REM_OP_ERR)
+    assert memory[:100] == pattern(100)
+
+
+@pytest.fixture
+def charges():
+    """Puts this process in a cgroup of its own, and gives a reader of that group's memory.stat."""
+    root = Path("/sys/fs/cgroup")
+    (root / "cgroup.subtree_control").write_text("+memory")
+    group = root / "on_demand"
+    group.mkdir()
+    (group / "cgroup.procs").write_text("0")
+    yield lambda name: int(
+        re.search(rf"^{name} (\d+)", (group / "memory.stat").read_text(), re.M)[1]
+    )
+    (root / "cgroup.procs").write_text("0")
+    group.rmdir()
+
+
+def test_what_faults_allocate_is_charged_to_the_process(pair, charges):
+    """Each read finds the zero page, but needs a page table and an entry in the driver's table."""
+    stride, batches, batch = 2 << 20, 8, 64
+    faults = batches * batch
+    memory = mmap.mmap(-1, faults * stride, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    a, b = joined(pair)
+    unpin(b, "implicit", memory=memory)
+    page_tables, kernel = charges("pagetables"), charges("kernel")
+    for first in range(0, faults, batch):
+        for index in range(first, first + batch):
+            a.post_rdma(e.IBV_WR_RDMA_READ, b, 1, remote_offset=index * stride)
+        a.complete(batch)
+    # The figures lag by a batch of charges for each CPU.
+    wait_until(lambda: charges("pagetables") - page_tables >= faults * PAGE * 0.9, "page tables")
+    wait_until(lambda: charges("kernel") - kernel >= faults * (PAGE + 64), "the driver's table")
 
 
 def disturbances():
