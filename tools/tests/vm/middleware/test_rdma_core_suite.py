@@ -2,6 +2,7 @@
 """rdma-core's own suite. Documentation/rdma-core-suite.md has the table of what may skip."""
 
 import json
+import re
 import sys
 from pathlib import Path
 

@@ -25,7 +25,7 @@ class Window:
         self.end = end
         self.region = MR(end.pd, len(end.memory), region_access, address=end.address)
         self.window = MW(pd or end.pd, kind)
-        # Left to the garbage collector the region might go first, and pyverbs crashes if that fails.
+        # Otherwise Python may free the region first, and pyverbs crashes when that is refused.
         end.kept = [*end.kept, self.window, self.region]
 
     def try_to_bind(self, access=REMOTE_ACCESS, start=START, length=LENGTH):
