@@ -67,16 +67,17 @@ PROGRAMS = [
 ]
 # What perftest itself refuses.
 NOT_OFFERED = {
-    "--use-srq": ("write", "read", "atomic"),
-    "-I 64": ("read", "atomic"),
-    "-e": ("write",),
+    "--use-srq": {"write", "read", "atomic"},
+    "--odp": {"UC"},
+    "-I 64": {"read", "atomic"},
+    "-e": {"write"},
 }
 
 
 def perftest_cases():
     """The quick part has each option on two programs, and each program with some option."""
     for row, option in enumerate(OPTIONS):
-        offered = [case for case in PROGRAMS if case[1] not in NOT_OFFERED.get(option, ())]
+        offered = [case for case in PROGRAMS if NOT_OFFERED.get(option, set()).isdisjoint(case)]
         for column, (transport, verb) in enumerate(offered):
             quick = (column - 2 * row) % len(offered) < 2
             yield pytest.param(transport, verb, option, marks=() if quick else pytest.mark.slow)

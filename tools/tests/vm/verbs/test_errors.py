@@ -90,6 +90,17 @@ def test_receive_into_bad_memory(pair, fault):
     assert b.is_untouched()
 
 
+def test_a_receive_is_checked_only_as_far_as_it_is_filled(pair):
+    """perftest posts receives that reach past their region."""
+    a, b = joined(pair)
+    a.memory[:2992] = pattern(2992)
+    sge = faulty_sge(b, "past the end", 3000)
+    b.receive([sge])
+    a.send(2992)
+    assert b.complete()[0].byte_len == 2992
+    assert b.memory[2 * SIZE - 2992 : 2 * SIZE] == pattern(2992)
+
+
 @pytest.mark.parametrize("operation", RIGHTS)
 @pytest.mark.parametrize("fault", [*FAULTS, "no right"])
 def test_bad_remote_memory(pair, operation, fault):

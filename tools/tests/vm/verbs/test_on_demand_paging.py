@@ -44,6 +44,7 @@ def test_capabilities(pair):
     one_sided = e.IBV_ODP_SUPPORT_WRITE | e.IBV_ODP_SUPPORT_READ | e.IBV_ODP_SUPPORT_ATOMIC
     assert caps.general_caps == e.IBV_ODP_SUPPORT | e.IBV_ODP_SUPPORT_IMPLICIT
     assert caps.rc_odp_caps & (messages | one_sided) == messages | one_sided
+    assert caps.uc_odp_caps & (messages | one_sided) == messages | e.IBV_ODP_SUPPORT_WRITE
     assert caps.ud_odp_caps & (messages | one_sided) == messages
     assert caps.xrc_odp_caps == 0
 
@@ -68,7 +69,7 @@ def test_bytes_land_at_their_address(pair, kind, operation):
 
 
 @both_kinds
-@each_type("rc", "ud")
+@each_type()
 @pytest.mark.parametrize("shared", [False, True], ids=["rq", "srq"])
 def test_a_message_between_absent_pages(pair, kind, qp_type, shared):
     a, b = ends(pair, qp_type)
@@ -80,6 +81,16 @@ def test_a_message_between_absent_pages(pair, kind, qp_type, shared):
     assert b.complete()[0].byte_len == b.header + 1000
     start = 2 * PAGE - 20 + b.header
     assert b.memory[start : start + 1000] == pattern(500) + bytes(500)
+
+
+@both_kinds
+def test_a_uc_write_waits_for_absent_pages(pair, kind):
+    a, b = (unpin(end, kind) for end in joined(pair, e.IBV_QPT_UC))
+    a.memory[: 3 * PAGE] = pattern(3 * PAGE)
+    b.receive([])
+    a.post_rdma(e.IBV_WR_RDMA_WRITE_WITH_IMM, b, 3 * PAGE, remote_offset=100)
+    b.complete()
+    assert b.memory[100 : 100 + 3 * PAGE] == pattern(3 * PAGE)
 
 
 @both_kinds
