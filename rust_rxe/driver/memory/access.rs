@@ -420,9 +420,15 @@ impl Accessor {
                     _ = bytes.copy(buffer.at(skip as usize).ok_or(Denied)?, part)
                 }
                 Sge::Keyed { address, key, .. } => {
-                    // The rest of the entry is checked, so a bad one fails before any of it moves.
                     let address = address.checked_add(skip.into()).ok_or(Denied)?;
-                    let (length, access) = (left.into(), B::RIGHTS.0);
+                    // A bad send fails before any of it leaves. Programs post receives that reach
+                    // past their region, so those are checked only as far as they are filled.
+                    let (access, ahead) = (B::RIGHTS.0, left.into());
+                    let length = if access == Access::NONE {
+                        ahead
+                    } else {
+                        part.len() as u64
+                    };
                     let request = Request {
                         pd,
                         key,
@@ -430,7 +436,7 @@ impl Accessor {
                         address,
                         length,
                         access,
-                        ahead: 0,
+                        ahead,
                     };
                     self.open(&request, |handle| handle.copy(&mut bytes, part))?;
                 }
