@@ -249,11 +249,12 @@ def test_the_longest_message(lab, operation):
 
 
 @pytest.mark.slow
-def test_the_last_gid_is_usable(lab, network):
+def test_a_full_gid_table(lab, network):
     pair = network.pair(lab.driver, lab.driver)
     a, b = ends(pair, version=6)
     size = a.context.query_port(1).gid_tbl_len
     pair.a.ip(*(f"address add 2001:db8::1:{n:x}/64 dev eth0 nodad" for n in range(size)))
     wait_until(lambda: len(a.context.query_gid_table(size)) == size, "a full GID table", 120)
-    a.gid_index, a.ip = size - 1, pair.a.device.port(f"gids/{size - 1}")
+    # An address handle has eight bits for the index.
+    a.gid_index, a.ip = 255, pair.a.device.port("gids/255")
     exchange(*join(a, b))
