@@ -8,6 +8,7 @@
 #include <linux/hmm.h>
 #include <linux/hrtimer.h>
 #include <linux/if_arp.h>
+#include <linux/if_vlan.h>
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
 #include <linux/memcontrol.h>
@@ -359,6 +360,11 @@ HELPER(void, dev_hold, struct net_device *dev)
 HELPER(void, dev_put, struct net_device *dev)
 {
 	dev_put(dev);
+}
+
+HELPER(bool, is_vlan_dev, const struct net_device *dev)
+{
+	return is_vlan_dev(dev);
 }
 
 HELPER(bool, netif_running, const struct net_device *dev)

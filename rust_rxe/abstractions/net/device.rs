@@ -104,6 +104,12 @@ impl NetDevice {
         }
     }
 
+    /// Whether this is a VLAN on another interface.
+    pub(crate) fn is_vlan(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { bindings::is_vlan_dev(self.as_raw()) }
+    }
+
     /// The MAC address, if this is an Ethernet interface.
     pub(crate) fn ethernet_address(&self) -> Option<[u8; 6]> {
         // SAFETY: By the invariant.

@@ -98,6 +98,13 @@ impl Device {
             );
             error
         };
+        // The core credits a VLAN's addresses to the interface below, so it would have no GID.
+        if netdev.is_vlan() {
+            return Err(refuse(
+                EPERM,
+                format_args!("it is a VLAN; a link on the interface below it serves its addresses"),
+            ));
+        }
         let namespace = netdev.namespace().ok_or(ENODEV)?;
         let socket = stack.ports.open(&namespace).map_err(|error| match error {
             EADDRINUSE => refuse(
