@@ -4,6 +4,7 @@
 import argparse
 import os
 import platform
+import re
 import sys
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from bench.testbed import Testbed
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("--only", default="", help=f"some of: {' '.join(GROUPS)}")
-    parser.add_argument("--case", default="", help="only the cases whose names contain this")
+    parser.add_argument("--case", default="", help="only the cases whose names match this pattern")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="of traffic in a perftest run")
     parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
@@ -83,7 +84,7 @@ def main() -> None:
     testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)
     reports = []
     for group in arguments.only:
-        cases = [case for case in GROUPS[group](testbed) if arguments.case in case.name]
+        cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]
         results = Results(describe_machine(arguments.driver))
         run_group(cases, arguments.rounds, results, arguments.output / f"{group}.json")
         heading = f"## {group}: {arguments.rounds} rounds on {results.machine['cpus']}"

@@ -53,6 +53,7 @@ def _order() -> socket.socket | None:
 
 
 def between_machines(testbed: Testbed, contender: str) -> Sample:
+    testbed.clear()
     _bring_up(CLIENT)
     driver, port = testbed.drivers[contender][0] or TCP, programs.new_port()
     with wait_until(_order, "the other machine", timeout=120) as peer:

@@ -79,6 +79,7 @@ def nvme(testbed: Testbed, contender: str) -> Sample:
     """Reads and writes in equal parts, at depth 32."""
     driver = testbed.drivers[contender][0]
     assert driver is not None
+    testbed.clear()
     testbed.module.provide(driver)
     run("modprobe", "brd", "rd_nr=1", "rd_size=65536")
     run("modprobe", "-a", "nvmet_rdma", "nvme_rdma")

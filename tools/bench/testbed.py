@@ -25,7 +25,10 @@ class Link:
 
 
 class Testbed:
-    """Makes each pair of hosts when it is first needed, and keeps it."""
+    """Makes each pair of hosts when it is first needed, and keeps it while the link is the same.
+
+    The RDMA core copies every device into every namespace, so idle pairs make new ones slow.
+    """
 
     def __init__(self, module: Module, our_driver: str, seconds: float) -> None:
         self.seconds = seconds
@@ -44,6 +47,8 @@ class Testbed:
 
     def pair(self, contender: str, link: Link) -> Pair:
         key = (contender, link.mtu, link.faults is not None)
+        if any(other[1:] != key[1:] for other in self._pairs):
+            self.clear()
         if key not in self._pairs:
             self._pairs[key] = self._make(*key)
         pair = self._pairs[key]
@@ -53,6 +58,11 @@ class Testbed:
             pair.set_faults(link.faults or None)
             self._faults[pair.a.name] = link.faults
         return Pair(pair.a, pair.a) if link.one_device else pair
+
+    def clear(self) -> None:
+        self.network.close()
+        self._pairs.clear()
+        self._faults.clear()
 
     def _make(self, contender: str, mtu: int, bridged: bool) -> Pair:
         pair = self.network.pair(*self.drivers[contender], mtu, bridged)

@@ -57,13 +57,22 @@ def pytest_runtest_logreport(report):
         print("", *report.longreprtext.splitlines()[-12:], *counters, sep="\n    ", flush=True)
 
 
+def _is_plain(key):
+    """The three pairings over plain veth, between which many tests alternate."""
+    return None not in key and key[2:] == (1500, False)
+
+
 class Lab:
-    """The module, and the networks that tests share for as long as it stays loaded."""
+    """The module, and the networks that tests share.
+
+    The RDMA core copies each device's sysfs tree, with its thousands of GID files, into every
+    namespace. The cost of a new host so grows with all that exist, and few are kept.
+    """
 
     def __init__(self, module, driver):
         self.module, self.driver = module, driver
-        self._network = Network(module)
         self._pairs = {}
+        self.in_use = set()
 
     def drivers(self, pairing):
         """The drivers of a pairing such as "us-c". "none" is a host without a device."""
@@ -72,18 +81,24 @@ class Lab:
     def pair(self, pairing="us-us", mtu=1500, bridged=False):
         """A shared pair. A test may set its offloads and its bridge's faults, and nothing else."""
         key = (*self.drivers(pairing), mtu, bridged)
-        if key not in self._pairs or not self._is_whole(self._pairs[key]):
-            self._pairs[key] = self._network.pair(*key)
-        return self._pairs[key]
+        self.in_use.add(key)
+        if key in self._pairs and not all(host.is_whole() for host in self._pairs[key][0]):
+            self._pairs.pop(key)[1].close()
+        if key not in self._pairs:
+            self.drop_unused(keep=_is_plain if _is_plain(key) else None)
+            network = Network(self.module)
+            self._pairs[key] = network.pair(*key), network
+        return self._pairs[key][0]
 
-    @staticmethod
-    def _is_whole(pair):
-        return all(device.exists() for host in pair for device in host.devices)
+    def drop_unused(self, keep=None):
+        for key in set(self._pairs) - self.in_use:
+            if not (keep and keep(key)):
+                self._pairs.pop(key)[1].close()
 
     def clear(self):
         """Removes the shared networks."""
-        self._pairs.clear()
-        self._network.close()
+        self.in_use.clear()
+        self.drop_unused()
 
     def unload(self):
         self.clear()
@@ -121,12 +136,20 @@ def _end_what_was_started(processes, endpoints):
         endpoint.abandon()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _tidy_after_file(lab):
+    yield
+    lab.in_use.clear()
+    lab.drop_unused(keep=lambda key: key == (lab.driver, lab.driver, 1500, False))
+
+
 @pytest.fixture(autouse=True)
 def _tidy(lab):
     """Ends what a test left running. What a fixture of wider scope started is left alone."""
     before = set(Process.running), list(Endpoint.open)
-    parameters = lab.module.parameters
+    parameters, in_use = lab.module.parameters, set(lab.in_use)
     yield before
+    lab.in_use &= in_use
     _end_what_was_started(*before)
     if lab.module.parameters not in ({}, parameters):
         lab.unload()
@@ -135,6 +158,7 @@ def _tidy(lab):
 @pytest.fixture
 def network(lab, _tidy):
     """A network of the test's own, to change or break."""
+    lab.drop_unused()
     with Network(lab.module) as network:
         yield network
         _end_what_was_started(*_tidy)

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """The log, `rdma resource`, the tracepoints, and the lists of them in the documentation."""
 
-import json
 import re
 from pathlib import Path
 
@@ -69,19 +68,17 @@ def test_refusals_and_failures_name_their_cause(network, driver, kernel_log):
         assert len(logged(f"{end.device}: QP {end.qpn} failed: ", "0x1234")) == 1
 
     where = ("link", f"{a.device}/1", "lqpn", a.qpn)
-    (shown,) = json.loads(run("rdma", "-d", "-j", "resource", "show", "qp", *where).output)
-    assert {"sq-psn", "rq-psn"} <= set(shown) and shown["state"] == "ERR"
-    assert all(field in str(shown) for field in ("window", "rtt_us", "resent", "last_error"))
+    shown = run("rdma", "-dd", "resource", "show", "qp", *where).output
+    for field in ("state ERR", "sq-psn", "rq-psn", "window", "rtt_us", "resent", "last_error"):
+        assert field in shown
 
 
 def test_a_gid_that_the_interface_lacks_is_explained(network, driver, kernel_log):
     host, peer = network.pair(driver, driver)
-    for side in (host, peer):
-        side.ip("address flush dev eth0 scope link")
+    # As with a random link-local address. With none at all, the core refuses before we are asked.
+    host.ip("address flush dev eth0 scope link", "address add fe80::1234/64 dev eth0 nodad")
     a = Endpoint(host, address=f"fe80::ff:fe00:{host.number:x}")
     assert a.gid_index == 0
-    with pytest.raises((PyverbsError, AssertionError)):
-        a.connect_to(f"fe80::ff:fe00:{peer.number:x}", 17, timeout=10)
-        a.post_send(64)
-        a.complete()
-    assert kernel_log.lines("GID 0")
+    a.connect_to(f"fe80::ff:fe00:{peer.number:x}", 17)
+    (line,) = kernel_log.lines(f"QP {a.qpn}: GID 0 is")
+    assert "which its interface lacks; use GID" in line

@@ -33,7 +33,7 @@ def fault_cases():
     for pairing in ("us-us", "us-c", "c-us"):
         for version in (4, 6):
             for fault in FAULTS:
-                quick = fault == "everything" or (pairing, version) == ("us-us", 4)
+                quick = version == 4 and (fault == "everything" or pairing == "us-us")
                 yield pytest.param(pairing, version, fault, marks=() if quick else pytest.mark.slow)
 
 
@@ -100,7 +100,7 @@ def test_a_link_that_is_down_for_two_seconds_loses_nothing(network, driver, side
     # 1.07 s for each of eight tries.
     a, b = connected(pair, size=4 << 20, timeout=18)
     for end in pair:
-        end.shape("tbf rate 20mbit burst 64k limit 1m")
+        end.shape("tbf rate 2mbit burst 64k limit 128k")
     source, sink = start_transfer(a, b, operation, 1 << 16, 64)
     host.ip("link set eth0 down")
     assert sink.memory[-4096:] == bytes(4096), "the transfer ended before the outage"
@@ -108,6 +108,8 @@ def test_a_link_that_is_down_for_two_seconds_loses_nothing(network, driver, side
     host.ip("link set eth0 up")
     host.fix_neighbours(other)
     other.fix_neighbours(host)
+    for end in pair:
+        end.shape(None)
     finish_transfer(a, b, operation, 64)
     intact = sink.memory[:] == source.memory[:]
     assert intact

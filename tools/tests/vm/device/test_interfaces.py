@@ -206,11 +206,12 @@ def test_a_bond_fails_over_and_goes_down_with_its_last_member(network, driver):
         end.configure(other)
         wait_until(end.add_device(driver).is_active, "the port")
     a, b = connect(*(Endpoint(end, size=4 << 20) for end in (host, peer)), timeout=18)
-    switch.shape("tbf rate 20mbit burst 64k limit 1m", "port")
+    switch.shape("tbf rate 2mbit burst 64k limit 128k", "port")
 
     start_transfer(a, b, "write", 1 << 16, 64)
     switch.ip("link set port0 down")
     assert b.memory[-4096:] == bytes(4096), "the transfer ended before the failover"
+    switch.shape(None, "port")
     finish_transfer(a, b, "write", 64)
     intact = a.memory[:] == b.memory[:]
     assert intact

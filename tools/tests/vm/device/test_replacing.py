@@ -28,7 +28,7 @@ def tree(lab, tmp_path_factory):
         shutil.copy(path, prefix / modules)
     for path in (Path("/") / modules).glob("modules.builtin*"):
         shutil.copy(path, prefix / modules)
-    shutil.copy(lab.module.path, prefix / modules / "updates")
+    shutil.copy(lab.module.path, prefix / modules / "updates/rust_rxe.ko")
     run("depmod", "-b", prefix)
     return prefix / modules, Path("/") / modules
 

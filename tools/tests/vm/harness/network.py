@@ -176,9 +176,13 @@ class Host:
         self.run("rdma", "link", "delete", device)
         self.devices.remove(device)
 
+    def is_whole(self) -> bool:
+        return all(map(Device.exists, self.devices))
+
     def delete_devices(self) -> None:
         for device in list(filter(Device.exists, self.devices)):
-            self.delete_device(device)
+            # It may be on its way out already, with its netdev. `close` waits until it has gone.
+            self.run("rdma", "link", "delete", device, check=False)
 
     def set_mtu(self, mtu: int) -> None:
         self.ip(f"link set {self.netdev} mtu {mtu}")
