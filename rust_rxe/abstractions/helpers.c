@@ -367,6 +367,11 @@ HELPER(bool, is_vlan_dev, const struct net_device *dev)
 	return is_vlan_dev(dev);
 }
 
+HELPER(u16, vlan_dev_get_egress_qos_mask, struct net_device *dev, u32 priority)
+{
+	return vlan_dev_get_egress_qos_mask(dev, priority);
+}
+
 HELPER(bool, netif_running, const struct net_device *dev)
 {
 	return netif_running(dev);

@@ -110,6 +110,21 @@ impl NetDevice {
         unsafe { bindings::is_vlan_dev(self.as_raw()) }
     }
 
+    /// On a VLAN, the lowest queueing priority that its egress map turns into `vlan_priority`.
+    pub(super) fn priority_for(&self, vlan_priority: u8) -> Option<u32> {
+        const PRIORITIES: u32 = 16;
+        const PRIORITY_SHIFT: u32 = 13;
+        if !self.is_vlan() {
+            return None;
+        }
+        let _rcu = rcu::read_lock();
+        (0..PRIORITIES).find(|&priority| {
+            // SAFETY: The interface is a VLAN.
+            let bits = unsafe { bindings::vlan_dev_get_egress_qos_mask(self.as_raw(), priority) };
+            bits >> PRIORITY_SHIFT == vlan_priority.into()
+        })
+    }
+
     /// The MAC address, if this is an Ethernet interface.
     pub(crate) fn ethernet_address(&self) -> Option<[u8; 6]> {
         // SAFETY: By the invariant.

@@ -119,11 +119,12 @@ impl Route {
         unsafe { NetDevice::from_raw(bindings::dst_dev_rcu(self.dst.as_ptr())) }
     }
 
-    /// Sends a batch, and says whether the local queues took all of it.
+    /// Sends a batch, and says whether the local queues took all of it. Its queueing priority
+    /// follows its traffic class, unless a VLAN's map has one for a `vlan_priority` above zero.
     ///
     /// Unless `trust_hardware`, the kernel cuts it into datagrams wherever a NIC might. It numbers
     /// their IPv4 ids consecutively, which a NIC need not do.
-    pub(crate) fn send(&self, batch: Outgoing, trust_hardware: bool) -> bool {
+    pub(crate) fn send(&self, batch: Outgoing, vlan_priority: u8, trust_hardware: bool) -> bool {
         let rcu = rcu::read_lock();
         // A current route shows that its namespace is not being dismantled, until we leave RCU.
         if batch.is_ipv6 != self.is_ipv6 || !self.is_current() {
@@ -135,6 +136,13 @@ impl Route {
         unsafe {
             bindings::skb_dst_set(skb.as_raw(), bindings::dst_clone(self.dst.as_ptr()));
             bindings::skb_set_dev(skb.as_raw(), device.as_raw());
+        }
+        if let Some(priority) = (vlan_priority > 0)
+            .then(|| device.priority_for(vlan_priority))
+            .flatten()
+        {
+            // SAFETY: We own the buffer.
+            unsafe { bindings::skb_set_priority(skb.as_raw(), priority) };
         }
         if batch.count == 1 || trust_hardware || !device.may_segment_in_hardware() {
             // SAFETY: `skb` is an `Outgoing` of our family, and has its route.

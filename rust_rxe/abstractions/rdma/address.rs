@@ -88,7 +88,8 @@ pub(crate) struct Address {
     pub(crate) traffic_class: u8,
     /// The index of our address in the GID table.
     pub(crate) gid_index: u8,
-    service_level: u8,
+    /// The service level, which on Ethernet is the VLAN priority.
+    pub(crate) service_level: u8,
     static_rate: u8,
     destination_mac: [u8; 6],
 }

@@ -49,6 +49,7 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         Arc,
@@ -190,6 +191,7 @@ impl Device {
             quotas,
             keys: Keys::new()?,
             netdev_mtu: Atomic::new(netdev.mtu()),
+            has_explained_first_gid: AtomicFlag::new(false),
             netdev <- new_spinlock_irq!(Some(netdev.into())),
             core <- new_spinlock_bh!(Some(core.into())),
             port <- new_spinlock_bh!(Port { socket: Some(socket), ..Port::default() }),

@@ -51,13 +51,17 @@ use crate::wire::{
     mtu,
     Mtu, //
 };
-use core::fmt;
+use core::{
+    fmt,
+    net::IpAddr, //
+};
 use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
         atomic::{
             Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         Arc, Mutex, SpinLockIrq,
@@ -100,6 +104,7 @@ pub(crate) struct Device {
     pub(super) quotas: Quotas,
     pub(super) keys: Arc<Keys>,
     netdev_mtu: Atomic<u32>,
+    has_explained_first_gid: AtomicFlag,
     /// `None` once the device is unregistered, so that the interface can go.
     #[pin]
     netdev: SpinLockIrq<Option<ARef<NetDevice>>>,
@@ -144,6 +149,34 @@ impl Device {
     pub(super) fn log_datagram(&self, message: fmt::Arguments<'_>) {
         if self.datagram_log_limit.allows() {
             self.print(message);
+        }
+    }
+
+    /// Says once that GID 0 cannot work. The core makes it from the MAC address, whether or not the
+    /// interface has that address, and then fails a connection from it without asking us.
+    pub(super) fn explain_first_gid(&self) {
+        let stack = &self.stack;
+        if self.has_explained_first_gid.load(Relaxed) {
+            return;
+        }
+        let Some((0, namespace, IpAddr::V6(address))) = stack.directory.gid(self, 0) else {
+            return;
+        };
+        if stack
+            .ports
+            .namespace(namespace)
+            .is_none_or(|namespace| namespace.has_address(address))
+        {
+            return;
+        }
+        self.has_explained_first_gid.store(true, Relaxed);
+        match stack.directory.gid(self, 1) {
+            Some((index, _, other)) => self.log(format_args!(
+                "GID 0 is {address}, which the interface lacks: use GID {index}, {other}"
+            )),
+            None => self.log(format_args!(
+                "GID 0 is {address}, which the interface lacks: give it an address"
+            )),
         }
     }
 

@@ -178,13 +178,18 @@ impl Directory {
             .filter(|owner| owner.device.serial == device.serial)
     }
 
-    /// The index and the address of a GID of `device` that is not link-local.
-    pub(in crate::driver) fn routable_gid(&self, device: &Device) -> Option<(u16, IpAddr)> {
+    /// The lowest GID of `device` from index `first` on: its index, namespace and address.
+    pub(in crate::driver) fn gid(
+        &self,
+        device: &Device,
+        first: u16,
+    ) -> Option<(u16, NamespaceId, IpAddr)> {
         let addresses = self.addresses.read();
-        let found = addresses
+        let own = addresses
             .keys()
-            .find(|(place, serial, _)| *serial == device.serial && place.scope == 0);
-        found.map(|(place, _, index)| (*index, place.address))
+            .filter(|(_, serial, index)| *serial == device.serial && *index >= first);
+        own.map(|(place, _, index)| (*index, place.namespace, place.address))
+            .min()
     }
 
     /// A number that changes whenever a device gains or loses an address.

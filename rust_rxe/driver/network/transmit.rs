@@ -272,7 +272,11 @@ impl<'a> Transmitter<'a> {
                 .intake
                 .turn_round(outgoing.into_received(batch.address.namespace, batch.flow.interface)),
             Some(Way::Routed(route)) => {
-                if !route.send(outgoing, stack.settings.nic_segmentation) {
+                if !route.send(
+                    outgoing,
+                    batch.address.service_level,
+                    stack.settings.nic_segmentation,
+                ) {
                     self.was_refused = true;
                     return counters.add(Counter::SendErrors, count);
                 }

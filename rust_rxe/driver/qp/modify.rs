@@ -29,10 +29,7 @@ use crate::wire::{
     Psn,
     Qpn, //
 };
-use core::{
-    fmt,
-    net::IpAddr, //
-};
+use core::fmt;
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -130,26 +127,6 @@ impl Qp {
                 format_args!("GID {index} is {source}, which cannot reach {destination}"),
             ));
         }
-        // The core makes GID 0 from the MAC address, whether or not the interface has that address.
-        let stack = &self.device().stack;
-        if let (IpAddr::V6(own), Some(namespace)) =
-            (source, stack.ports.namespace(address.namespace))
-        {
-            if own.is_unicast_link_local() && source != destination && !namespace.has_address(own) {
-                let (number, device) = (self.number, self.device());
-                let warn = |advice: fmt::Arguments<'_>| {
-                    device.log(format_args!(
-                        "QP {number}: GID {index} is {source}, which its interface lacks; {advice}"
-                    ))
-                };
-                match stack.directory.routable_gid(device) {
-                    Some((index, other)) => warn(format_args!("use GID {index}, {other}")),
-                    None => warn(format_args!(
-                        "give the interface an address, and use its GID"
-                    )),
-                }
-            }
-        }
         Ok(())
     }
 
@@ -180,6 +157,9 @@ impl Qp {
 
     pub(super) fn modify(self: &Arc<Self>, changes: &QpAttributes, mask: QpMask) -> Result {
         self.check_values(changes, mask)?;
+        if self.is_user && changes.state == Some(QpState::Init) {
+            self.device().explain_first_gid();
+        }
         let mut replies = changes
             .max_dest_rd_atomic
             .map(|count| filled(count.into(), ReplySlot::default))
