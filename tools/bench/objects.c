@@ -21,7 +21,7 @@
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define MUST(call) ({ __auto_type ok_ = (call); if (!ok_) err(1, "%s", #call); ok_; })
 
-enum { PAGE = 4096, MESSAGE = 65536, DEPTH = 16, STREAM_SECONDS = 2 };
+enum { PAGE = 4096, MESSAGE = 65536, DEPTH = 16, IDLE_DEPTH = 4, STREAM_SECONDS = 2 };
 
 struct host {
 	struct ibv_pd *pd;
@@ -87,7 +87,7 @@ static void open_host(struct host *host, const char *name, int gid_index)
 }
 
 /* Element 2n is on the first host, and its peer, 2n + 1, on the second. */
-static struct ibv_qp **create_pairs(int pairs)
+static struct ibv_qp **create_pairs(int pairs, int depth)
 {
 	struct ibv_qp **qps = MUST(calloc(2 * pairs, sizeof(*qps)));
 
@@ -95,7 +95,7 @@ static struct ibv_qp **create_pairs(int pairs)
 		struct host *host = &hosts[i % 2];
 		struct ibv_qp_init_attr init = {
 			.send_cq = host->cq, .recv_cq = host->cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1,
-			.cap = { .max_send_wr = DEPTH, .max_recv_wr = DEPTH,
+			.cap = { .max_send_wr = depth, .max_recv_wr = depth,
 				 .max_send_sge = 1, .max_recv_sge = 1 },
 		};
 
@@ -133,7 +133,7 @@ static void measure_qps(int pairs)
 {
 	long kib = kernel_kib();
 	double start = now(), busy;
-	struct ibv_qp **qps = create_pairs(pairs);
+	struct ibv_qp **qps = create_pairs(pairs, IDLE_DEPTH);
 
 	printf("%f s to create\n", now() - start);
 	start = now();
@@ -166,7 +166,7 @@ static void measure_shares(int pairs, enum ibv_wr_opcode opcode)
 		.sg_list = &sge, .num_sge = 1, .opcode = opcode,
 		.wr.rdma = { (uintptr_t)remote->addr, remote->rkey },
 	};
-	struct ibv_qp **qps = create_pairs(pairs);
+	struct ibv_qp **qps = create_pairs(pairs, DEPTH);
 	long *done = MUST(calloc(pairs, sizeof(*done))), total = 0, least;
 	double start;
 

@@ -93,7 +93,7 @@ def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout)
 
 
 def test_install_and_uninstall(checkout, tmp_path, module):
-    shutil.copy(module, checkout.path)
+    shutil.copy(module, checkout.path / "rust_rxe.ko")
     prefix = tmp_path / AWKWARD
     modules = prefix / "lib/modules" / RELEASE
 
