@@ -18,7 +18,8 @@ def test_run_shares_a_folder_and_reports_the_exit_status(users_checkout, module)
     shared = users_checkout.path / "a 'b' \"c\" $(shell touch ran) $(touch ran), d=e"
     shared.mkdir()
     (shared / "input").write_text("from the host\n")
-    os.chown(shared, 4242, 4242)
+    for path in (shared, shared / "input"):
+        os.chown(path, 4242, 4242)
     text = 'it\'s "quoted" $HOME $(shell touch ran) `id` \\ # ;'
     command = f"cat input; ls /sys/class/infiniband; echo {shlex.quote(text)} >output; exit 7"
 
