@@ -80,5 +80,5 @@ def test_a_gid_that_the_interface_lacks_is_explained(network, driver, kernel_log
     a = Endpoint(host, address=f"fe80::ff:fe00:{host.number:x}")
     assert a.gid_index == 0
     a.connect_to(f"fe80::ff:fe00:{peer.number:x}", 17)
-    (line,) = kernel_log.lines(f"QP {a.qpn}: GID 0 is")
-    assert "which its interface lacks; use GID" in line
+    (line,) = kernel_log.lines(f"{host.device}: GID 0 is {a.ip}")
+    assert f"lacks: use GID {host.gid_index(4)}, {host.ipv4}" in line

@@ -101,6 +101,8 @@ def selftests():
 
 @pytest.mark.parametrize("script", selftests())
 def test_the_kernels_own_selftest(replacing, tmp_path, kernel_log, script):
+    # With no udev, /dev/net/tun exists only while its module is loaded.
+    run("modprobe", "tun")
     (tmp_path / "kselftest").symlink_to(SELFTESTS / "kselftest")
     (tmp_path / "rdma").mkdir()
     text = (SELFTESTS / "rdma" / script).read_text()
