@@ -17,7 +17,10 @@ use super::{
     },
 };
 use crate::abstractions::rdma::ReceiveWork;
-use core::mem;
+use core::mem::{
+    self,
+    MaybeUninit, //
+};
 use kernel::prelude::*;
 
 /// A receive, without its buffers.
@@ -98,9 +101,8 @@ impl ReceiveQueue {
     pub(super) fn fetch(&mut self, current: &mut WorkTable<Receive>) -> Option<Receive> {
         match self {
             Self::User(ring, size) => {
-                let mut copy = [0; abi::MAX_RECEIVE_ENTRY];
-                let entry = copy.get_mut(..*size)?;
-                ring.peek(0, entry)?;
+                let mut room = [MaybeUninit::uninit(); abi::MAX_RECEIVE_ENTRY];
+                let entry = ring.peek(0, room.get_mut(..*size)?)?;
                 ring.advance(1);
                 let (id, list) = abi::decode_receive(entry);
                 let length = list.and_then(|list| current.set_list(0, keyed(list)));

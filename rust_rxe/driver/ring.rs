@@ -20,7 +20,10 @@ use crate::abstractions::memory::{
     Span, //
 };
 use core::{
-    mem,
+    mem::{
+        self,
+        MaybeUninit, //
+    },
     ops::Range, //
 };
 use kernel::{
@@ -163,14 +166,13 @@ impl Ring {
     }
 
     /// As the consumer, copies the entry that is `skip` after the first, if there is one.
-    pub(super) fn peek(&self, skip: u32, entry: &mut [u8]) -> Option<()> {
+    pub(super) fn peek<'a>(&self, skip: u32, room: &'a mut [MaybeUninit<u8>]) -> Option<&'a [u8]> {
         if self.len() <= skip {
             return None;
         }
         self.slots
             .slot(self.own_index.wrapping_add(skip))?
-            .read(entry);
-        Some(())
+            .read_into(room)
     }
 
     /// As the producer, adds an entry, if there is room.

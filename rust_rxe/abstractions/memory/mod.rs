@@ -17,7 +17,9 @@ pub(crate) use shared::{
 
 use core::{
     marker::PhantomData,
-    ptr, //
+    mem::MaybeUninit,
+    ptr,
+    slice, //
 };
 use kernel::sync::atomic::Atomic;
 
@@ -66,6 +68,19 @@ impl<'a> Span<'a> {
         // only make the copy a mix of old and new bytes, as in `kernel::page::Page::read_raw`.
         unsafe { ptr::copy_nonoverlapping(self.start, buffer.as_mut_ptr(), count) };
         count
+    }
+
+    /// Fills `room` from the start of the span, unless the span is shorter.
+    pub(crate) fn read_into(self, room: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
+        let (copy, count) = (room.as_mut_ptr().cast(), room.len());
+        if count > self.length {
+            return None;
+        }
+        // SAFETY: As in `read`. The copy initialises all of `room`.
+        unsafe {
+            ptr::copy_nonoverlapping(self.start, copy, count);
+            Some(slice::from_raw_parts(copy, count))
+        }
     }
 
     /// Copies to the start of the span until either side ends. Returns the number of bytes, which

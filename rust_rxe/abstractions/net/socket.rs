@@ -25,6 +25,8 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
+        atomic::Full,
+        barrier::smp_mb,
         rcu,
         Arc, //
     },
@@ -35,11 +37,11 @@ const RECEIVE_BUFFER: c_int = 16 << 20;
 
 /// Takes what arrives at a [`UdpPort`].
 pub(crate) trait UdpReceiver: Send + Sync + 'static {
-    /// Called in a softirq when the socket has data, on several CPUs at once.
+    /// Called in a softirq, once for each batch that is queued, on several CPUs at once.
     fn readable(&self, socket: &Readable<'_>);
 }
 
-/// A socket during a call of [`UdpReceiver::readable`].
+/// A socket that may have data.
 ///
 /// # Invariants
 ///
@@ -115,6 +117,14 @@ impl Socket {
                 1,
             )
         })?;
+        // What was queued before the hook was set has had no call, and would delay all that follows.
+        smp_mb(Full);
+        // INVARIANT: The socket is ours.
+        let early = Readable {
+            sk,
+            call: PhantomData,
+        };
+        while early.receive().is_some() {}
         Ok(this)
     }
 

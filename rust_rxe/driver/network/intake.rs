@@ -166,18 +166,13 @@ impl Listener {
 
 impl UdpReceiver for Listener {
     fn readable(&self, socket: &Readable<'_>) {
-        // The stack calls once for each batch. Taking a second clears what was queued before the
-        // hook was set, without letting other CPUs keep this one here.
-        for _ in 0..2 {
-            let dequeue = self.dequeue.lock();
-            let Some(datagrams) = socket.receive() else {
-                return;
-            };
-            let lane = self.intake.push(datagrams);
-            drop(dequeue);
-            if let Some(lane) = lane {
-                lane.drain();
-            }
+        let dequeue = self.dequeue.lock();
+        let lane = socket
+            .receive()
+            .and_then(|datagrams| self.intake.push(datagrams));
+        drop(dequeue);
+        if let Some(lane) = lane {
+            lane.drain();
         }
     }
 }

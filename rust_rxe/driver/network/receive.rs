@@ -107,7 +107,9 @@ impl Drop for Packets<'_> {
 /// Where a batch is bound, and the device that answers for it. `None` if that is none of ours.
 fn destination(directory: &Directory, datagrams: &Datagrams) -> Option<(Envelope, Place, Owner)> {
     let envelope = Envelope::parse(datagrams.headers());
-    let address = datagrams.destination()?;
+    let address = envelope
+        .map(|envelope| envelope.destination)
+        .or_else(|| datagrams.destination())?;
     let place = Place::new(datagrams.namespace(), address, datagrams.interface());
     let owner = if address.is_multicast() {
         Owner {

@@ -42,12 +42,87 @@ enum Way {
     Routed(Route),
 }
 
-/// A way, and what it was found for.
-struct Known {
-    flow: Flow,
-    namespace: NamespaceId,
+/// All that is the same for every packet to one destination.
+struct Path {
+    address: Address,
+    peer: Qpn,
+    /// The directory's generation when `way` was found.
     generation: u32,
-    way: Way,
+    flow: Flow,
+    /// With an IPv4 id of zero, as in `pseudo_header`.
+    envelope: Envelope,
+    /// `None` if there is no route.
+    way: Option<Way>,
+    /// `None` if the packets cross no interface, and need no ICRCs.
+    pseudo_header: Option<PseudoHeader>,
+}
+
+impl Path {
+    #[inline(never)]
+    fn new(device: &Device, egress: &Egress, address: &Address, peer: Qpn) -> Self {
+        let marks = if egress.wants_marks && address.traffic_class & ECN_BITS == 0 {
+            ECN_CAPABLE
+        } else {
+            0
+        };
+        let envelope = Envelope {
+            source: address.source,
+            destination: address.destination,
+            traffic_class: address.traffic_class | marks,
+            hop_limit: address.hop_limit.max(1),
+            flow_label: address.flow_label,
+            id: 0,
+            source_port: address.source_port(egress.number.get(), peer.get()),
+        };
+        let flow = Flow {
+            source: envelope.source,
+            destination: envelope.destination,
+            source_port: envelope.source_port,
+            destination_port: UDP_PORT,
+            traffic_class: envelope.traffic_class,
+            interface: address.interface,
+        };
+
+        let stack = &device.stack;
+        let generation = stack.directory.generation();
+        let place = Place::new(address.namespace, flow.destination, flow.interface);
+        let way = match stack.directory.as_owner(place, device) {
+            Some(_) => Some(Way::Local),
+            None => stack
+                .ports
+                .namespace(address.namespace)
+                .and_then(|namespace| Route::look_up(&namespace, &flow).ok())
+                .map(Way::Routed),
+        };
+
+        let mut headers = [0; Envelope::MAX_SIZE];
+        envelope.emit(0, &mut headers);
+        let headers = headers
+            .get(..envelope.size())
+            .filter(|_| matches!(way, Some(Way::Routed(_))));
+        let pseudo_header = headers.and_then(PseudoHeader::new);
+        Self {
+            address: *address,
+            peer,
+            generation,
+            flow,
+            envelope,
+            way,
+            pseudo_header,
+        }
+    }
+
+    fn still_leads_to(&self, device: &Device, address: &Address, peer: Qpn) -> bool {
+        let is_open = match &self.way {
+            None => false,
+            Some(Way::Local) => true,
+            Some(Way::Routed(route)) => route.is_current(),
+        };
+        is_open
+            && self.peer == peer
+            && self.address == *address
+            && self.generation == device.stack.directory.generation()
+    }
 }
 
 /// What a queue pair remembers from one batch to the next.
@@ -56,7 +131,8 @@ pub(in crate::driver) struct Egress {
     /// Its packets are ECN-capable whatever their traffic class says.
     wants_marks: bool,
     next_id: u16,
-    known: Option<Known>,
+    /// The path of the batch under construction, or else of the last.
+    path: Option<Path>,
 }
 
 impl Egress {
@@ -65,52 +141,15 @@ impl Egress {
             number,
             wants_marks,
             next_id: random_u32() as u16,
-            known: None,
+            path: None,
         }
     }
 
     /// Drops the route, if it is in `namespace` or that is `None`.
     pub(in crate::driver) fn forget_route(&mut self, namespace: Option<NamespaceId>) {
-        self.known
-            .take_if(|known| namespace.is_none_or(|namespace| namespace == known.namespace));
+        self.path
+            .take_if(|path| namespace.is_none_or(|namespace| namespace == path.address.namespace));
     }
-
-    /// Makes `known` the way of `flow`, or `None` if there is no route.
-    fn find_way(&mut self, device: &Device, namespace: NamespaceId, flow: Flow) {
-        let stack = &device.stack;
-        let generation = stack.directory.generation();
-        let holds = |known: &Known| {
-            (known.flow, known.namespace, known.generation) == (flow, namespace, generation)
-                && !matches!(&known.way, Way::Routed(route) if !route.is_current())
-        };
-        if self.known.as_ref().is_some_and(holds) {
-            return;
-        }
-        let place = Place::new(namespace, flow.destination, flow.interface);
-        let way = match stack.directory.as_owner(place, device) {
-            Some(_) => Some(Way::Local),
-            None => stack
-                .ports
-                .namespace(namespace)
-                .and_then(|namespace| Route::look_up(&namespace, &flow).ok())
-                .map(Way::Routed),
-        };
-        self.known = way.map(|way| Known {
-            flow,
-            namespace,
-            generation,
-            way,
-        });
-    }
-}
-
-/// The headers of the batch under construction.
-struct Batch {
-    address: Address,
-    flow: Flow,
-    envelope: Envelope,
-    /// `None` if the batch will cross no interface, and needs no ICRCs.
-    pseudo_header: Option<PseudoHeader>,
 }
 
 /// Gathers the packets of one run of a queue pair into batches, and sends them.
@@ -118,7 +157,6 @@ pub(in crate::driver) struct Transmitter<'a> {
     device: &'a Device,
     egress: &'a mut Egress,
     builder: Builder<'a>,
-    batch: Option<Batch>,
     /// A local queue has refused a batch.
     was_refused: bool,
 }
@@ -133,55 +171,7 @@ impl<'a> Transmitter<'a> {
             device,
             egress,
             builder: Builder::new(pages),
-            batch: None,
             was_refused: false,
-        }
-    }
-
-    fn begin(&mut self, address: &Address, peer: Qpn) -> Batch {
-        let egress = &mut *self.egress;
-        let marks = if egress.wants_marks && address.traffic_class & ECN_BITS == 0 {
-            ECN_CAPABLE
-        } else {
-            0
-        };
-        let envelope = Envelope {
-            source: address.source,
-            destination: address.destination,
-            traffic_class: address.traffic_class | marks,
-            hop_limit: address.hop_limit.max(1),
-            flow_label: address.flow_label,
-            id: egress.next_id,
-            source_port: address.source_port(egress.number.get(), peer.get()),
-        };
-        let flow = Flow {
-            source: envelope.source,
-            destination: envelope.destination,
-            source_port: envelope.source_port,
-            destination_port: UDP_PORT,
-            traffic_class: envelope.traffic_class,
-            interface: address.interface,
-        };
-        egress.find_way(self.device, address.namespace, flow);
-
-        let mut headers = [0; Envelope::MAX_SIZE];
-        envelope.emit(0, &mut headers);
-        let is_routed = matches!(
-            egress.known,
-            Some(Known {
-                way: Way::Routed(_),
-                ..
-            })
-        );
-        let pseudo_header = headers
-            .get(..envelope.size())
-            .filter(|_| is_routed)
-            .and_then(PseudoHeader::new);
-        Batch {
-            address: *address,
-            flow,
-            envelope,
-            pseudo_header,
         }
     }
 
@@ -201,26 +191,38 @@ impl<'a> Transmitter<'a> {
             .saturating_add(length)
             .saturating_add(pad_len(length));
         let size = covered.saturating_add(ICRC_SIZE);
-        let can_join = |batch: &Batch| {
-            self.device.stack.settings.batching
-                && self.builder.accepts(size)
-                && !(is_datagram
-                    && (batch.address != *address || address.destination.is_multicast()))
+        let is_same_flow = |path: &Path| {
+            !is_datagram || (path.address == *address && !address.destination.is_multicast())
         };
-        if !self.batch.as_ref().is_some_and(can_join) {
+        if !(self.device.stack.settings.batching
+            && self.builder.accepts(size)
+            && self.egress.path.as_ref().is_some_and(is_same_flow))
+        {
             self.flush();
+        }
+        if self.was_refused {
+            return Err(TransmitError::Full);
+        }
+        let egress = &mut *self.egress;
+        if self.builder.count() == 0 {
             // A datagram's flow does not depend on its destination queue pair, or each change of
             // that would cost a route look-up.
             let peer = if is_datagram {
-                self.egress.number
+                egress.number
             } else {
                 header.destination()
             };
-            self.batch = (!self.was_refused).then(|| self.begin(address, peer));
+            if !egress
+                .path
+                .as_ref()
+                .is_some_and(|path| path.still_leads_to(self.device, address, peer))
+            {
+                egress.path = Some(Path::new(self.device, egress, address, peer));
+            }
         }
-        let batch = self.batch.as_mut().ok_or(TransmitError::Full)?;
+        let path = egress.path.as_mut().ok_or(TransmitError::Full)?;
 
-        let index = self.builder.count();
+        let id = egress.next_id.wrapping_add(self.builder.count());
         let outcome = self.builder.append(size, |frame| {
             let (packet, trailer) = frame
                 .split_last_chunk_mut::<ICRC_SIZE>()
@@ -233,11 +235,11 @@ impl<'a> Transmitter<'a> {
             fill(payload)?;
             pad.fill(0);
             // The packet's place in the batch decides its IPv4 id, so its headers are final.
-            *trailer = batch
+            *trailer = path
                 .pseudo_header
                 .as_mut()
                 .map_or([0; ICRC_SIZE], |pseudo_header| {
-                    pseudo_header.set_segment(index, size);
+                    pseudo_header.set_segment(id, size);
                     icrc::compute::<KernelCrc>(pseudo_header, packet)
                 });
             Ok(())
@@ -248,33 +250,41 @@ impl<'a> Transmitter<'a> {
     }
 
     fn flush(&mut self) {
-        let Some(batch) = self.batch.take() else {
+        let Some(path) = self
+            .egress
+            .path
+            .as_ref()
+            .filter(|_| self.builder.count() > 0)
+        else {
             return;
         };
         let stack = &self.device.stack;
+        let envelope = Envelope {
+            id: self.egress.next_id,
+            ..path.envelope
+        };
         // A packet without a checksum would overtake those that the receiver's GRO is merging.
         let checksum = stack.settings.batching;
-        let Some(outgoing) = self.builder.finish(&batch.flow, checksum, |length, out| {
-            batch.envelope.emit(length, out)
-        }) else {
+        let emit = |length, out: &mut [u8]| envelope.emit(length, out);
+        let Some(outgoing) = self.builder.finish(&path.flow, checksum, emit) else {
             return;
         };
         let count = usize::from(outgoing.count());
         let bytes = count
-            .saturating_mul(batch.envelope.size())
+            .saturating_mul(envelope.size())
             .saturating_add(outgoing.len());
-        self.egress.next_id = self.egress.next_id.wrapping_add(outgoing.count());
+        self.egress.next_id = envelope.id.wrapping_add(outgoing.count());
 
-        let counters = &self.device.counters;
-        match self.egress.known.as_ref().map(|known| &known.way) {
+        let (counters, address) = (&self.device.counters, &path.address);
+        match &path.way {
             None => return counters.add(Counter::NoRoute, count),
             Some(Way::Local) => stack
                 .intake
-                .turn_round(outgoing.into_received(batch.address.namespace, batch.flow.interface)),
+                .turn_round(outgoing.into_received(address.namespace, address.interface)),
             Some(Way::Routed(route)) => {
                 if !route.send(
                     outgoing,
-                    batch.address.service_level,
+                    address.service_level,
                     stack.settings.nic_segmentation,
                 ) {
                     self.was_refused = true;

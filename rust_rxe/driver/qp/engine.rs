@@ -185,10 +185,13 @@ impl Engine {
     /// Takes the packets that were left while someone else was the owner, and says whether more
     /// could be taken at once.
     pub(super) fn collect_mail(&mut self, qp: &Arc<Qp>) -> bool {
-        let mut inbox = qp.inbox.lock();
-        self.backlog.append(&mut inbox);
-        let is_left = !inbox.is_empty();
-        drop(inbox);
+        let mut is_left = qp.has_mail.load(Relaxed);
+        if is_left {
+            let mut inbox = qp.inbox.lock();
+            self.backlog.append(&mut inbox);
+            is_left = !inbox.is_empty();
+            qp.has_mail.store(is_left, Relaxed);
+        }
         if self.backlog.is_empty() {
             return false;
         }

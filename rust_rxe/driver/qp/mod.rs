@@ -114,6 +114,8 @@ pub(super) struct Qp {
     state: Atomic<u32>,
     /// The note: there is work that no run has seen yet.
     wanted: AtomicFlag,
+    /// The inbox may have something. It is set before the note.
+    has_mail: AtomicFlag,
     /// A bit for each [`QpEvent`] that the worker has yet to deliver.
     pending_events: Atomic<u32>,
     #[pin]
@@ -236,13 +238,11 @@ impl Qp {
     pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival) -> Delivery<'_> {
         let mut ownership = self.engine.try_lock();
         // Packets that were left earlier come first.
-        if ownership.is_some() && self.wanted.load(Relaxed) {
-            if let Some(engine) = ownership
-                .as_mut()
-                .and_then(|ownership| ownership.as_deref_mut())
-            {
-                engine.collect_mail(self);
-            }
+        if let Some(engine) = ownership
+            .as_mut()
+            .and_then(|ownership| ownership.as_deref_mut())
+        {
+            engine.collect_mail(self);
         }
         Delivery {
             qp: self,
@@ -281,12 +281,9 @@ impl Delivery<'_> {
             Some(Some(engine)) => engine.receive(qp, &self.arrival, packet, self.now),
             Some(None) => device.counters.count(Counter::UnknownQp),
             None => {
-                if qp
-                    .inbox
-                    .lock()
-                    .push_copy(device, &self.arrival, packet)
-                    .is_none()
-                {
+                let mut inbox = qp.inbox.lock();
+                qp.has_mail.store(true, Relaxed);
+                if inbox.push_copy(device, &self.arrival, packet).is_none() {
                     device.counters.count(Counter::BacklogFull);
                 }
             }

@@ -37,6 +37,7 @@ use crate::transport::{
     Service,
     Status, //
 };
+use core::mem::MaybeUninit;
 use kernel::prelude::*;
 
 /// What the driver must remember of a request, beside what the transport does.
@@ -248,12 +249,10 @@ impl SendQueue {
                 .take_from(slot, &mut posted.queue.table, index)?;
             return posted.requests.get_mut(index)?.take();
         };
-        if user.ring.len() <= user.fetched {
-            return None;
-        }
-        let mut copy = [0; abi::MAX_SEND_ENTRY];
-        let copy = copy.get_mut(..user.entry_size)?;
-        user.ring.peek(user.fetched, copy)?;
+        let mut room = [MaybeUninit::uninit(); abi::MAX_SEND_ENTRY];
+        let copy = user
+            .ring
+            .peek(user.fetched, room.get_mut(..user.entry_size)?)?;
         user.fetched = user.fetched.saturating_add(1);
 
         let entry = abi::decode_send(copy, qp.service());
