@@ -12,7 +12,7 @@ vectors := $(if $(VECTORS),--bind "$$VECTORS" /mnt/vectors.tsv)
 
 .NOTPARALLEL:
 .PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host lint \
-	soak fuzz bench deb doc rust-analyzer
+	soak soak-teardown fuzz bench deb doc rust-analyzer
 
 module: ## Build rust_rxe.ko for the running kernel, or for KDIR=<prepared tree>
 	@scripts/native build
@@ -66,6 +66,11 @@ lint: ## Run rustfmt, clippy, shellcheck, ruff and mypy
 soak: ## Run the simulator over a million seeds, or SEEDS=<count>
 	@scripts/setup demo test
 	@$(in-root) env -C tools cargo run --locked --release -p sim --bin soak -- $(if $(SEEDS),"$$SEEDS")
+
+soak-teardown: ## Race teardown against itself and against creation for 1,000 rounds, in the VM
+	@scripts/setup demo test
+	@scripts/vm-module stock
+	@$(in-root) scripts/check vm $@
 
 fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test

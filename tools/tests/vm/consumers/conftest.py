@@ -3,9 +3,9 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from harness.process import run, wait_until
 
 from consumers.fabric import Fabric
-from harness.process import run, wait_until
 
 
 @pytest.fixture

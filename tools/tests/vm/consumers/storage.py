@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 
 import pytest
-
 from harness.process import wait_until
 from harness.verbs import pattern
 

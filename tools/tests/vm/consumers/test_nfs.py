@@ -5,11 +5,11 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from harness.process import Process, run
+from harness.verbs import pattern
 
 from consumers import recipes
 from consumers.storage import QUICK_WITHOUT_C
-from harness.process import Process, run
-from harness.verbs import pattern
 
 NFSD = Path("/proc/fs/nfsd")
 # Messages that go inline, with one chunk, and as several calls.

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 import pytest
+from harness.process import Process, wait_until
 
 from consumers import recipes
 from consumers.storage import CONFIGFS, compare_blocks, wait_for_disk
-from harness.process import Process, wait_until
 
 pytestmark = pytest.mark.debug
 

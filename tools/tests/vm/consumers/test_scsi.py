@@ -4,9 +4,9 @@
 from pathlib import Path
 
 import pytest
+from harness.process import Process, run, wait_until
 
 from consumers.storage import CONFIGFS, QUICK_WITHOUT_C, ScsiTarget, compare_blocks, wait_for_disk
-from harness.process import Process, run, wait_until
 
 pytestmark = pytest.mark.parametrize("pairing", QUICK_WITHOUT_C)
 

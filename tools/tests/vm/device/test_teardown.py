@@ -262,7 +262,10 @@ class Race:
             host.add_device(RUST)
 
 
-@pytest.mark.parametrize("rounds", (6, pytest.param(1000, marks=pytest.mark.slow)))
+@pytest.mark.parametrize(
+    "rounds",
+    (6, pytest.param(30, marks=pytest.mark.slow), pytest.param(1000, marks=pytest.mark.soak)),
+)
 @pytest.mark.timeout(10800)
 def test_teardown_races_with_itself_and_with_creation(lab, network, rounds):
     lab.clear()

@@ -4,9 +4,9 @@
 import re
 
 import pytest
-
 from harness import programs
 from harness.process import wait_until
+
 from middleware.traffic import over_rdma
 
 COUNT = 20

@@ -5,11 +5,11 @@ import re
 import shlex
 
 import pytest
-
 from consumers import recipes
 from harness import programs
-from middleware.traffic import over_rdma
 from verbs.support import BUILT
+
+from middleware.traffic import over_rdma
 
 UCX_PORT = 13337
 

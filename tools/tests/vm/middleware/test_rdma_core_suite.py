@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from verbs.support import huge_pages
 
 PAGE = Path(__file__).parents[4] / "Documentation/rdma-core-suite.md"

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from harness.process import run, wait_until
+from harness.verbs import Endpoint, connect
 from pyverbs import enums as e
 from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from pyverbs.wr import RecvWR, SendWR
-
-from harness.process import run, wait_until
-from harness.verbs import Endpoint, connect
 
 BUILT = Path(__file__).parents[4] / "results"
 TYPES = {"rc": e.IBV_QPT_RC, "uc": e.IBV_QPT_UC, "ud": e.IBV_QPT_UD}

@@ -2,12 +2,12 @@
 """Compare-and-swap, fetch-and-add, ATOMIC_WRITE and FLUSH."""
 
 import pytest
-from pyverbs import enums as e
-from pyverbs.mr import MR
-
 from harness.packets import Capture, Injector, Op, atomic_eth, packet
 from harness.process import wait_until
 from harness.verbs import ALL_ACCESS, pattern
+from pyverbs import enums as e
+from pyverbs.mr import MR
+
 from verbs.support import End, Remote, ends, join, joined, run_program
 
 pytestmark = pytest.mark.debug

@@ -4,14 +4,14 @@
 import time
 
 import pytest
+from harness.packets import Capture, Op
+from harness.process import wait_until
+from harness.verbs import ALL_ACCESS, pattern
 from pyverbs import enums as e
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.wr import SGE
 
-from harness.packets import Capture, Op
-from harness.process import wait_until
-from harness.verbs import ALL_ACCESS, pattern
 from verbs.support import FLUSHED, OK, UNUSED_QPN, End, Remote, each_type, ends, join, joined
 
 pytestmark = pytest.mark.debug

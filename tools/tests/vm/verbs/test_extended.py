@@ -4,11 +4,11 @@
 import socket
 
 import pytest
+from harness.process import wait_until
+from harness.verbs import QKEY, pattern
 from pyverbs import enums as e
 from pyverbs.cq import CQEX, CqInitAttrEx, PollCqAttr
 
-from harness.process import wait_until
-from harness.verbs import QKEY, pattern
 from verbs.support import each_type, ends, join
 
 pytestmark = pytest.mark.debug

@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 
 import pytest
+from harness.process import run
 from pyverbs import enums as e
 from pyverbs.wr import SGE, SendWR
 
-from harness.process import run
 from verbs.support import BUILT, Remote, joined
 
 pytestmark = pytest.mark.debug

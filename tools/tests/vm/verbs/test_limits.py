@@ -8,6 +8,9 @@ import mmap
 import os
 
 import pytest
+from harness import kernel
+from harness.process import run, wait_until
+from harness.verbs import ALL_ACCESS, pattern, transfer
 from pyverbs import enums as e
 from pyverbs.addr import AH
 from pyverbs.cq import CQ
@@ -17,9 +20,6 @@ from pyverbs.qp import QP, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from pyverbs.wr import SGE
 
-from harness import kernel
-from harness.process import run, wait_until
-from harness.verbs import ALL_ACCESS, pattern, transfer
 from verbs.support import End, Remote, ends, exchange, join, joined, refused
 
 pytestmark = pytest.mark.debug

@@ -2,10 +2,10 @@
 """QP 1 and the port's standard counters."""
 
 import pytest
-
 from harness.packets import UD, Injector, Op, deth, packet
 from harness.process import run, wait_until
 from harness.verbs import transfer
+
 from verbs.support import BUILT, joined
 
 pytestmark = pytest.mark.debug

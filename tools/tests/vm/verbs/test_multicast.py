@@ -5,8 +5,8 @@ import signal
 from os import kill
 
 import pytest
-
 from harness.process import Process, run, wait_until
+
 from verbs.support import program_words, run_program
 
 pytestmark = pytest.mark.debug

@@ -9,12 +9,12 @@ import re
 from pathlib import Path
 
 import pytest
+from harness.process import wait_until
+from harness.verbs import ALL_ACCESS, pattern
 from pyverbs import enums as e
 from pyverbs.mr import MR
 from pyverbs.wr import SGE
 
-from harness.process import wait_until
-from harness.verbs import ALL_ACCESS, pattern
 from verbs.support import End, Remote, each_type, ends, huge_pages, join, joined, run_program
 
 pytestmark = pytest.mark.debug

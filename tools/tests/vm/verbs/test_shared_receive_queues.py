@@ -4,10 +4,10 @@
 import errno
 
 import pytest
+from harness.verbs import pattern
 from pyverbs import enums as e
 from pyverbs.srq import SrqAttr
 
-from harness.verbs import pattern
 from verbs.support import End, each_type, ends, exchange, join, refused
 
 pytestmark = pytest.mark.debug

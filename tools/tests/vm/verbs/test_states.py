@@ -4,10 +4,10 @@
 import errno
 
 import pytest
+from harness.verbs import QKEY, REMOTE_ACCESS, pattern
 from pyverbs import enums as e
 from pyverbs.wr import SGE
 
-from harness.verbs import QKEY, REMOTE_ACCESS, pattern
 from verbs.support import FLUSHED, End, each_type, ends, exchange, join, joined, refused
 
 pytestmark = pytest.mark.debug

@@ -2,13 +2,13 @@
 """Sends, writes and reads that succeed."""
 
 import pytest
+from harness.packets import Capture, Op
+from harness.verbs import pattern, transfer
 from pyverbs import enums as e
 from pyverbs.mr import MR
 from pyverbs.qp import QPCap
 from pyverbs.wr import SGE, SendWR
 
-from harness.packets import Capture, Op
-from harness.verbs import pattern, transfer
 from verbs.support import UNUSED_QPN, End, Remote, each_type, ends, exchange, join, joined
 
 pytestmark = pytest.mark.debug

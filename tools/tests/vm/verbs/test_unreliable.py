@@ -4,12 +4,12 @@
 import ipaddress
 
 import pytest
+from harness.packets import UC, Capture, Injector, Op, packet
+from harness.verbs import QKEY, pattern
 from pyverbs import enums as e
 from pyverbs.addr import AH
 from pyverbs.pd import PD
 
-from harness.packets import UC, Capture, Injector, Op, packet
-from harness.verbs import QKEY, pattern
 from verbs.support import End, Remote, each_type, exchange, joined
 
 pytestmark = pytest.mark.debug

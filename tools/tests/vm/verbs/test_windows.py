@@ -2,13 +2,13 @@
 """Memory windows of both types, and invalidation from user space."""
 
 import pytest
+from harness.kernel import C
+from harness.verbs import ALL_ACCESS, REMOTE_ACCESS, pattern
 from pyverbs import enums as e
 from pyverbs.mr import MR, MW, MWBind, MWBindInfo
 from pyverbs.pd import PD
 from pyverbs.wr import SendWR
 
-from harness.kernel import C
-from harness.verbs import ALL_ACCESS, REMOTE_ACCESS, pattern
 from verbs.support import OK, Remote, join, joined, refused
 
 pytestmark = pytest.mark.debug
