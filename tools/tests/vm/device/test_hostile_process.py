@@ -33,7 +33,7 @@ def mapped_rings():
 
 
 def endpoint_with_rings(host, **options):
-    """An endpoint, and the bytes of its completion, receive and send rings."""
+    """An endpoint, and the bytes of its three rings, of which the first is the completion ring."""
     others = mapped_rings()
     end = Endpoint(host, **options)
     rings = [
@@ -41,11 +41,11 @@ def endpoint_with_rings(host, **options):
         for start, stop in sorted(mapped_rings() - others)
     ]
     assert len(rings) == 3
-    return end, rings
+    return end, sorted(rings, key=lambda ring: -int.from_bytes(ring[4:8], "little"))
 
 
-def scribble(rng, rings, geometry):
-    ring, (slot_size, slots) = rng.choice(list(zip(rings, geometry, strict=True)))
+def scribble(rng, targets):
+    ring, (slot_size, slots) = rng.choice(targets)
     if rng.random() < 0.25:
         at, value = rng.choice((0, 4, PRODUCER, PRODUCER, CONSUMER)), rng.randrange(slots)
     else:
@@ -73,25 +73,32 @@ def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
         b.post_recv(3000)
         a.post_rdma(opcode, b, 3000, SIZE - 3000, SIZE - 3000)
     a.complete(6)
-    originals = [bytes(ring) for ring in rings]
+    originals = [bytes(ring) for ring in rings[1:]]
+    # A CQ that seems full is broken for good, and its QP with it, so its ring joins in last.
+    completions, *targets = zip(rings, geometry, strict=True)
     rng, stop = random.Random(rounds), threading.Event()
 
     def keep_scribbling(own_rng):
         while not stop.wait(0.0005):
-            scribble(own_rng, rings, geometry)
+            scribble(own_rng, targets)
 
     scribbler = threading.Thread(target=keep_scribbling, args=(random.Random(1),))
     with Capture(pair.a) as wire:
         scribbler.start()
         try:
-            for _ in range(rounds):
+            for left in range(rounds, 0, -1):
+                # Once the CQ is broken, the QP cannot be readied.
                 for end in (a, b):
-                    end.reset()
+                    with contextlib.suppress(PyverbsError):
+                        end.reset()
                 b.cq.poll(128)
-                for ring, original in zip(rings, originals, strict=True):
+                rings[0][CONSUMER : CONSUMER + 4] = rings[0][PRODUCER : PRODUCER + 4]
+                if left == rounds // 10:
+                    targets.append(completions)
+                for ring, original in zip(rings[1:], originals, strict=True):
                     ring[:] = original
                 for _ in range(rng.randrange(12)):
-                    scribble(rng, rings, geometry)
+                    scribble(rng, targets)
                 # A send that is already in the ring may fail the QP as soon as it is ready.
                 with contextlib.suppress(PyverbsError, OSError):
                     connect(b, a, timeout=10)
