@@ -10,7 +10,7 @@ import threading
 import pytest
 from harness import programs
 from harness.packets import Capture
-from harness.process import run, wait_until
+from harness.process import Failure, run, wait_until
 from harness.verbs import Endpoint, connect, finish_transfer, start_transfer, transfer
 from pyverbs import enums as e
 
@@ -50,7 +50,15 @@ def test_an_interface_above_the_devices(network, driver, kind):
     use_upper_addresses(pair)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def test_a_link_on_a_vlan_is_refused_with_the_remedy(network, driver, kernel_log):
+    pair = network.pair(None, None)
+    add_upper(pair, *KINDS["vlan"])
+    with pytest.raises(Failure, match="not permitted"):
+        pair.a.add_device(driver, "upper")
+    assert kernel_log.lines("it is a VLAN; a link on the interface below it")
+
+
+@pytest.mark.parametrize("kind", ("macvlan", "bridge"))
 def test_a_device_on_an_upper_interface(network, driver, kind):
     pair = network.pair(None, None)
     add_upper(pair, *KINDS[kind])
