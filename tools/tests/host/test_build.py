@@ -57,7 +57,8 @@ def test_a_path_that_kbuild_would_take_for_code(checkout, tmp_path):
 
 
 def pretend_to_run(release, folder, monkeypatch):
-    (folder / "uname").write_text(f"#!/bin/sh\necho {release}\n")
+    script = f'#!/bin/sh\n[ "$1" = -r ] || exec /bin/uname "$@"\necho {release}\n'
+    (folder / "uname").write_text(script)
     (folder / "uname").chmod(0o755)
     monkeypatch.setenv("PATH", str(folder), prepend=":")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
