@@ -200,6 +200,7 @@ impl QpObject {
             events: init.events,
             state: Atomic::new(QpState::Reset as u32),
             wanted: AtomicFlag::new(false),
+            may_send: AtomicFlag::new(false),
             has_mail: AtomicFlag::new(false),
             pending_events: Atomic::new(0),
             engine <- new_spinlock_bh!(None),

@@ -227,7 +227,12 @@ impl Engine {
             self.protocol
                 .fail(Failure::CompletionQueueOverflow, &mut host);
         }
-        let progress = self.protocol.run(now, BUDGET, &mut host);
+        let only_listens = qp.sends_from_doorbell()
+            && !qp.may_send.xchg(false, Relaxed)
+            && self.failed_at.is_none();
+        let progress = self
+            .protocol
+            .run(now, if only_listens { 0 } else { BUDGET }, &mut host);
         if host
             .transmitter
             .is_some_and(|transmitter| !transmitter.finish())
@@ -245,10 +250,10 @@ impl Engine {
                 .faults
                 .enqueue::<_, { super::FAULT }>(qp.clone());
         }
-        if has_mail {
-            Progress::More
-        } else {
-            progress
+        match (has_mail, only_listens) {
+            (true, _) => Progress::More,
+            (false, true) => Progress::Idle,
+            (false, false) => progress,
         }
     }
 

@@ -114,6 +114,8 @@ pub(super) struct Qp {
     state: Atomic<u32>,
     /// The note: there is work that no run has seen yet.
     wanted: AtomicFlag,
+    /// The next run may send, where [`Qp::sends_from_doorbell`] would keep it from that.
+    may_send: AtomicFlag,
     /// The inbox may have something. It is set before the note.
     has_mail: AtomicFlag,
     /// A bit for each [`QpEvent`] that the worker has yet to deliver.
@@ -183,8 +185,28 @@ impl Qp {
         }
     }
 
+    /// Packets that leave from different CPUs can pass each other in the stack, and only RC
+    /// recovers from that. So a process's other queue pairs send from its own thread, as a socket
+    /// does, and not from a CPU that happens to receive for them.
+    fn sends_from_doorbell(&self) -> bool {
+        self.is_user && self.kind != QpType::Rc
+    }
+
+    /// Sends all that the calling process has posted. Softirqs and other tasks run in between.
+    fn run_for_process(self: &Arc<Self>) {
+        while !current!().signal_pending() {
+            let _softirqs = BottomHalvesOff::new();
+            let ownership = self.engine.lock();
+            self.may_send.store(true, Relaxed);
+            if self.run_rounds(ownership) == Progress::Idle {
+                return;
+            }
+        }
+        self.run_later();
+    }
+
     /// Runs the queue pair, lets go of it, and deals with the notes left meanwhile.
-    fn run_and_release<'a>(self: &'a Arc<Self>, mut ownership: Ownership<'a>) {
+    fn run_rounds<'a>(self: &'a Arc<Self>, mut ownership: Ownership<'a>) -> Progress {
         for round in 1..=ROUNDS {
             self.wanted.xchg(false, Full);
             let progress = ownership.as_deref_mut().map(|engine| engine.run(self));
@@ -193,12 +215,20 @@ impl Qp {
             smp_mb(Full);
             let is_wanted = self.wanted.load(Relaxed);
             if progress == Some(Progress::More) || (is_wanted && round == ROUNDS) {
-                return self.run_later();
+                return Progress::More;
             }
             match is_wanted.then(|| self.engine.try_lock()).flatten() {
                 Some(again) => ownership = again,
-                None => return,
+                None => break,
             }
+        }
+        Progress::Idle
+    }
+
+    /// As [`run_rounds`](Self::run_rounds), and leaves the rest to the worker.
+    fn run_and_release<'a>(self: &'a Arc<Self>, ownership: Ownership<'a>) {
+        if self.run_rounds(ownership) == Progress::More {
+            self.run_later();
         }
     }
 
@@ -210,6 +240,7 @@ impl Qp {
         let _softirqs = BottomHalvesOff::new();
         let mut ownership = self.engine.lock();
         let outcome = ownership.as_deref_mut().ok_or(EINVAL).and_then(action);
+        self.may_send.store(true, Relaxed);
         self.run_and_release(ownership);
         outcome
     }
@@ -302,6 +333,7 @@ impl Drop for Delivery<'_> {
 
 impl Expire for Qp {
     fn expire(this: &Arc<Self>) {
+        this.may_send.store(true, Relaxed);
         this.run_soon();
     }
 }
@@ -318,6 +350,7 @@ impl WorkItem<RUN> for Qp {
         // An event follows the completions that led to it, so its run must have ended.
         let pending = this.pending_events.xchg(0, Full);
         if pending == 0 {
+            this.may_send.store(true, Relaxed);
             return this.run_soon();
         }
         let _ = this.with_engine(|_| Ok(()));

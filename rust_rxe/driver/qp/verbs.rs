@@ -119,7 +119,11 @@ impl rdma::QueuePair<Device> for QpObject {
 
     fn ring_doorbell(&self) -> Result {
         self.qp.check_can_send()?;
-        self.qp.run_soon();
+        if self.qp.sends_from_doorbell() {
+            self.qp.run_for_process();
+        } else {
+            self.qp.run_soon();
+        }
         Ok(())
     }
 
