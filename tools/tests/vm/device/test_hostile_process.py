@@ -109,6 +109,9 @@ def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
         finally:
             stop.set()
             scribbler.join()
+            # They may be trading RNR NAKs for ever, faster than the capture can be read.
+            for end in (a, b):
+                end.modify(e.IBV_QP_STATE, qp_state=e.IBV_QPS_RESET)
 
     bystander.check()
     assert all(guard.is_intact() for guard in guards)
