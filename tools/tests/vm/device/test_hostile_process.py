@@ -57,7 +57,7 @@ def scribble(rng, targets):
 
 @pytest.mark.parametrize("rounds", (100, pytest.param(3000, marks=pytest.mark.slow)))
 def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
-    a, rings = endpoint_with_rings(pair.a, depth=7, max_inline=64)
+    a, rings = endpoint_with_rings(pair.a, depth=7, max_inline=64, completions=1023)
     b = Endpoint(pair.b)
     # Local reads need no right, so only memory outside every region is secret here.
     guards, bystander = (Guarded(a), Guarded(b)), Bystander(pair.a)

@@ -62,6 +62,7 @@ class Endpoint:
         max_sge=4,
         max_inline=0,
         wait_for_gid=20,
+        completions=None,
     ):
         self.host, self.qp_type, self.access = host, qp_type, access
         self.device = device or host.device
@@ -74,7 +75,7 @@ class Endpoint:
         Endpoint.open.append(self)
         self.pd = PD(self.context)
         self._handles = []
-        self.cq = CQ(self.context, 2 * depth)
+        self.cq = CQ(self.context, completions or 2 * depth)
         self.memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
         self.mr = MR(self.pd, size, access, address=self.address)
