@@ -19,7 +19,7 @@ bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(modnam
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< $(shell grep -v '^\#' $(word 2,$^)) -o $@ -- $(bindgen_c_flags); \
-	sed -Ei 's/pub fn rxe_helper_(\w+)/$(pound)[link_name = "rxe_helper_\1"] pub fn \1/' $@
+	sed -Ei 's/pub fn rxe_helper_(\w+)/$(pound)[link_name = "rxe_helper_\1"] pub fn \1/g' $@
 
 $(bindings): $(src)/rust_rxe/abstractions/helpers.c $(src)/rust_rxe/abstractions/bindgen_parameters FORCE
 	$(call if_changed_dep,bindgen)

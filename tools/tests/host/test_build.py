@@ -85,7 +85,9 @@ def test_plain_make_builds_for_the_running_kernel(checkout, tmp_path, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout):
+def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout, monkeypatch):
+    # A user need not have rustfmt, and without it bindgen writes one long line.
+    monkeypatch.setenv("RUSTFMT", "/nonexistent")
     result = checkout.make("module", "rust-analyzer", KDIR=PREPARED)
     assert result.returncode == 0, result.stderr
     assert checkout.run("modinfo", "-F", "name", "rust_rxe.ko").stdout == "rust_rxe\n"
