@@ -35,8 +35,8 @@
 
 #if !defined(CONFIG_INFINIBAND_VIRT_DMA) || !defined(CONFIG_INFINIBAND_ON_DEMAND_PAGING) || \
 	!IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS) || !defined(CONFIG_IPV6) || \
-	!IS_ENABLED(CONFIG_NET_UDP_TUNNEL) || !IS_ENABLED(CONFIG_CRC32)
-#error "rust_rxe needs INFINIBAND_{VIRT_DMA,ON_DEMAND_PAGING,USER_ACCESS}, IPV6, NET_UDP_TUNNEL and CRC32"
+	!IS_ENABLED(CONFIG_NET_UDP_TUNNEL) || !IS_ENABLED(CONFIG_CRC32) || !defined(CONFIG_RPS)
+#error "rust_rxe needs INFINIBAND_{VIRT_DMA,ON_DEMAND_PAGING,USER_ACCESS}, IPV6, NET_UDP_TUNNEL, CRC32 and RPS"
 #endif
 
 /* The `module!` macro has no key for this. */
@@ -115,6 +115,11 @@ HELPER(void, local_bh_disable, void)
 HELPER(void, local_bh_enable, void)
 {
 	local_bh_enable();
+}
+
+HELPER(bool, cpu_online, unsigned int cpu)
+{
+	return cpu_online(cpu);
 }
 
 HELPER(bool, irqs_disabled, void)
@@ -568,6 +573,21 @@ HELPER(void, skb_dst_set, struct sk_buff *skb, struct dst_entry *dst)
 HELPER(int, skb_iif, const struct sk_buff *skb)
 {
 	return skb->skb_iif;
+}
+
+HELPER(u32, softnet_input_queue_head, unsigned int cpu)
+{
+	return READ_ONCE(per_cpu(softnet_data, cpu).input_queue_head);
+}
+
+HELPER(u32, softnet_input_queue_tail, unsigned int cpu)
+{
+	return READ_ONCE(per_cpu(softnet_data, cpu).input_queue_tail);
+}
+
+HELPER(void, skb_set_sender_cpu, struct sk_buff *skb, unsigned int cpu)
+{
+	skb->sender_cpu = cpu + 1;
 }
 
 HELPER(void, skb_set_iif, struct sk_buff *skb, int index)

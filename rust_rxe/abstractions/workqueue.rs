@@ -2,14 +2,21 @@
 
 //! Workqueues of a module's own. Unlike the system's, they can be emptied before it is unloaded.
 
-use super::bindings;
+use super::{
+    bindings,
+    sync::BottomHalvesOff, //
+};
 use core::{
     ops::Deref,
     ptr::NonNull, //
 };
 use kernel::{
+    cpu::CpuId,
     prelude::*,
-    workqueue::Queue, //
+    workqueue::{
+        Queue,
+        RawWorkItem, //
+    },
 };
 
 /// Where the items of an [`OwnedQueue`] run.
@@ -46,6 +53,22 @@ impl OwnedQueue {
         // SAFETY: `name` is a C string, which the call copies.
         let queue = unsafe { bindings::alloc_workqueue(name.as_char_ptr(), flags) };
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+
+    /// As [`Queue::enqueue`], but for `cpu`, unless that is offline. Interrupts must be on.
+    pub(crate) fn enqueue_on<W, const ID: u64>(&self, cpu: CpuId, item: W) -> W::EnqueueOutput
+    where
+        W: RawWorkItem<ID> + Send + 'static,
+    {
+        // A CPU that is online stays so while another has bottom halves off.
+        let _softirqs = BottomHalvesOff::new();
+        // SAFETY: A `CpuId` is within every CPU mask.
+        let is_online = unsafe { bindings::cpu_online(cpu.as_u32()) };
+        let cpu = if is_online { cpu } else { CpuId::current() };
+        let queue = self.0.as_ptr().cast();
+        // SAFETY: The item is `Send` and static. `queue_work_on` returns `false` only if the work
+        // is queued already, and otherwise keeps the pointer until it calls the work's function.
+        unsafe { item.__enqueue(|work| kernel::bindings::queue_work_on(cpu.into(), queue, work)) }
     }
 
     /// Sleeps until the queue is empty. Meanwhile only its own items may add to it.

@@ -32,7 +32,7 @@ pub(super) enum Stop {
     Budget,
     /// The host has no buffer.
     Full,
-    /// The host has to fetch a page.
+    /// The host will call again, as it does once it has fetched a page.
     Pending,
 }
 
@@ -86,7 +86,9 @@ impl<H: Host> Context<'_, H> {
         match self.host.transmit(header, payload) {
             Ok(()) => Ok(Sent::Yes),
             Err(TransmitError::Memory(MemoryError::Denied)) => Ok(Sent::Denied),
-            Err(TransmitError::Memory(MemoryError::Pending)) => Err(Stop::Pending),
+            Err(TransmitError::Memory(MemoryError::Pending) | TransmitError::Later) => {
+                Err(Stop::Pending)
+            }
             Err(TransmitError::Full) => Err(Stop::Full),
         }
     }

@@ -34,6 +34,8 @@ pub enum MemoryError {
 pub enum TransmitError {
     /// There is no buffer for it now. The transport tries again after a short pause.
     Full,
+    /// It would pass earlier packets of its [`Stream`]. The host repeats the run when it would not.
+    Later,
     /// Its payload could not be read.
     Memory(MemoryError),
 }

@@ -2,6 +2,7 @@
 
 //! The network stack: interfaces, routes, and UDP in batches.
 
+mod backlog;
 mod builder;
 mod device;
 mod multicast;
@@ -10,6 +11,7 @@ mod route;
 mod skbuff;
 mod socket;
 
+pub(crate) use backlog::BacklogMark;
 pub(crate) use builder::{
     Builder,
     PagePool, //

@@ -20,6 +20,7 @@ use core::{
     },
 };
 use kernel::{
+    cpu::CpuId,
     error::from_err_ptr,
     prelude::*,
     sync::rcu, //
@@ -54,6 +55,8 @@ pub(crate) struct Route {
     dst: NonNull<bindings::dst_entry>,
     cookie: u32,
     is_ipv6: bool,
+    /// A NIC's transmit queue follows the sending CPU. All packets name this one, to share a queue.
+    sender: CpuId,
 }
 
 // SAFETY: A `dst_entry` is counted atomically, and made to be shared between CPUs.
@@ -105,6 +108,7 @@ impl Route {
             dst: NonNull::new(dst).ok_or(ENETUNREACH)?,
             cookie,
             is_ipv6: flow.source.is_ipv6(),
+            sender: CpuId::current(),
         })
     }
 
@@ -136,6 +140,7 @@ impl Route {
         unsafe {
             bindings::skb_dst_set(skb.as_raw(), bindings::dst_clone(self.dst.as_ptr()));
             bindings::skb_set_dev(skb.as_raw(), device.as_raw());
+            bindings::skb_set_sender_cpu(skb.as_raw(), self.sender.as_u32());
         }
         if let Some(priority) = (vlan_priority > 0)
             .then(|| device.priority_for(vlan_priority))

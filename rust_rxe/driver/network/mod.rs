@@ -5,6 +5,7 @@
 mod directory;
 mod groups;
 mod intake;
+mod order;
 mod ports;
 mod receive;
 mod transmit;

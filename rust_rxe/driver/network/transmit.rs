@@ -4,6 +4,7 @@
 
 use super::{
     directory::Place,
+    order::Order,
     KernelCrc, //
 };
 use crate::abstractions::{
@@ -21,6 +22,7 @@ use crate::driver::device::Device;
 use crate::transport::{
     Counter,
     MemoryError,
+    Stream,
     TransmitError, //
 };
 use crate::wire::{
@@ -31,6 +33,7 @@ use crate::wire::{
     ip::Envelope,
     pad_len, Header, Qpn, ICRC_SIZE, UDP_PORT,
 };
+use kernel::cpu::CpuId;
 
 const ECN_BITS: u8 = 0b11;
 const ECN_CAPABLE: u8 = 0b10;
@@ -133,6 +136,7 @@ pub(in crate::driver) struct Egress {
     next_id: u16,
     /// The path of the batch under construction, or else of the last.
     path: Option<Path>,
+    order: Order,
 }
 
 impl Egress {
@@ -142,7 +146,13 @@ impl Egress {
             wants_marks,
             next_id: random_u32() as u16,
             path: None,
+            order: Order::default(),
         }
+    }
+
+    /// Lets any CPU send the next packets.
+    pub(in crate::driver) fn forget_order(&mut self) {
+        self.order = Order::default();
     }
 
     /// Drops the route, if it is in `namespace` or that is `None`.
@@ -150,6 +160,15 @@ impl Egress {
         self.path
             .take_if(|path| namespace.is_none_or(|namespace| namespace == path.address.namespace));
     }
+}
+
+/// How the packets of a run have fared.
+#[derive(Default)]
+pub(in crate::driver) struct Sent {
+    /// A local queue has refused some.
+    pub(in crate::driver) was_refused: bool,
+    /// Some were put off, and this CPU can send them.
+    pub(in crate::driver) successor: Option<CpuId>,
 }
 
 /// Gathers the packets of one run of a queue pair into batches, and sends them.
@@ -186,6 +205,14 @@ impl<'a> Transmitter<'a> {
         length: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<(), MemoryError>,
     ) -> Result<(), TransmitError> {
+        let stream = if header.code.is_response() {
+            Stream::Responses
+        } else {
+            Stream::Requests
+        };
+        if !self.egress.order.admits(stream) {
+            return Err(TransmitError::Later);
+        }
         let covered = header
             .size()
             .saturating_add(length)
@@ -296,9 +323,12 @@ impl<'a> Transmitter<'a> {
         counters.add(Counter::SentBytes, bytes);
     }
 
-    /// Sends what is left, and says whether the local queues took everything.
-    pub(in crate::driver) fn finish(mut self) -> bool {
+    /// Sends what is left.
+    pub(in crate::driver) fn finish(mut self) -> Sent {
         self.flush();
-        !self.was_refused
+        Sent {
+            was_refused: self.was_refused,
+            successor: self.egress.order.end_run(),
+        }
     }
 }

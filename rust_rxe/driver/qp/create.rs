@@ -200,7 +200,6 @@ impl QpObject {
             events: init.events,
             state: Atomic::new(QpState::Reset as u32),
             wanted: AtomicFlag::new(false),
-            may_send: AtomicFlag::new(false),
             has_mail: AtomicFlag::new(false),
             pending_events: Atomic::new(0),
             engine <- new_spinlock_bh!(None),
@@ -209,6 +208,7 @@ impl QpObject {
             receives <- new_spinlock_irq!(receives),
             worker <- new_work!("Qp::worker"),
             fault_worker <- new_work!("Qp::fault_worker"),
+            hand_over <- new_work!("Qp::hand_over"),
         });
         let qp = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
 

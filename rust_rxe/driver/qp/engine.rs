@@ -79,6 +79,8 @@ pub(super) struct Engine {
     backlog: Parcels,
     /// The worker has been asked to resolve the pending fault.
     is_faulting: bool,
+    /// The last run has left packets to another CPU.
+    is_put_off: bool,
     timer: Pin<KBox<Timer<Qp>>>,
     /// When the timer will expire. Moving it is costly, so it is only ever moved forward in time
     /// by expiring.
@@ -126,6 +128,7 @@ impl Engine {
                 egress: Egress::new(qp.number, wants_marks),
                 backlog: Parcels::default(),
                 is_faulting: false,
+                is_put_off: false,
                 timer,
                 timer_due: None,
                 failed_at: None,
@@ -227,19 +230,19 @@ impl Engine {
             self.protocol
                 .fail(Failure::CompletionQueueOverflow, &mut host);
         }
-        let only_listens = qp.sends_from_doorbell()
-            && !qp.may_send.xchg(false, Relaxed)
-            && self.failed_at.is_none();
-        let progress = self
-            .protocol
-            .run(now, if only_listens { 0 } else { BUDGET }, &mut host);
-        if host
+        let progress = self.protocol.run(now, BUDGET, &mut host);
+        let sent = host
             .transmitter
-            .is_some_and(|transmitter| !transmitter.finish())
-        {
+            .map(Transmitter::finish)
+            .unwrap_or_default();
+        drop(pages);
+        if sent.was_refused {
             self.protocol.transmit_dropped(now);
         }
-        drop(pages);
+        self.is_put_off = sent.successor.is_some();
+        if let Some(cpu) = sent.successor {
+            qp.run_on(cpu);
+        }
 
         self.publish_state(qp, now);
         self.set_timer(qp, now);
@@ -250,11 +253,21 @@ impl Engine {
                 .faults
                 .enqueue::<_, { super::FAULT }>(qp.clone());
         }
-        match (has_mail, only_listens) {
-            (true, _) => Progress::More,
-            (false, true) => Progress::Idle,
-            (false, false) => progress,
+        if has_mail {
+            Progress::More
+        } else {
+            progress
         }
+    }
+
+    /// Sends what was put off, as the peer may be waiting for that last ACK.
+    pub(super) fn finish(&mut self, qp: &Arc<Qp>) {
+        if self.is_put_off {
+            self.egress.forget_order();
+            self.run(qp);
+        }
+        // A dying namespace could not find this route any more.
+        self.egress.forget_route(None);
     }
 
     fn publish_state(&mut self, qp: &Qp, now: Instant) {

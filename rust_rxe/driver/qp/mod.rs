@@ -58,6 +58,7 @@ use crate::wire::{
 };
 use engine::Engine;
 use kernel::{
+    cpu::CpuId,
     impl_has_work,
     prelude::*,
     sync::{
@@ -80,6 +81,7 @@ use send_queue::Posted;
 
 const RUN: u64 = 0;
 const FAULT: u64 = 1;
+const HAND_OVER: u64 = 2;
 
 /// How many runs an owner does for others' notes before it calls the worker.
 const ROUNDS: usize = 4;
@@ -114,8 +116,6 @@ pub(super) struct Qp {
     state: Atomic<u32>,
     /// The note: there is work that no run has seen yet.
     wanted: AtomicFlag,
-    /// The next run may send, where [`Qp::sends_from_doorbell`] would keep it from that.
-    may_send: AtomicFlag,
     /// The inbox may have something. It is set before the note.
     has_mail: AtomicFlag,
     /// A bit for each [`QpEvent`] that the worker has yet to deliver.
@@ -134,6 +134,8 @@ pub(super) struct Qp {
     worker: Work<Qp, RUN>,
     #[pin]
     fault_worker: Work<Qp, FAULT>,
+    #[pin]
+    hand_over: Work<Qp, HAND_OVER>,
 }
 
 impl Qp {
@@ -172,6 +174,12 @@ impl Qp {
             .enqueue::<_, RUN>(self.clone());
     }
 
+    /// Has a softirq on `cpu` run the queue pair.
+    fn run_on(self: &Arc<Self>, cpu: CpuId) {
+        let queue = &self.device().stack.queues.softirq;
+        let _ = queue.enqueue_on::<_, HAND_OVER>(cpu, self.clone());
+    }
+
     /// Runs the queue pair, here and now if it can. Works in any context.
     fn run_soon(self: &Arc<Self>) {
         if !can_disable_bottom_halves() {
@@ -185,28 +193,8 @@ impl Qp {
         }
     }
 
-    /// Packets that leave from different CPUs can pass each other in the stack, and only RC
-    /// recovers from that. So a process's other queue pairs send from its own thread, as a socket
-    /// does, and not from a CPU that happens to receive for them.
-    fn sends_from_doorbell(&self) -> bool {
-        self.is_user && self.kind != QpType::Rc
-    }
-
-    /// Sends all that the calling process has posted. Softirqs and other tasks run in between.
-    fn run_for_process(self: &Arc<Self>) {
-        while !current!().signal_pending() {
-            let _softirqs = BottomHalvesOff::new();
-            let ownership = self.engine.lock();
-            self.may_send.store(true, Relaxed);
-            if self.run_rounds(ownership) == Progress::Idle {
-                return;
-            }
-        }
-        self.run_later();
-    }
-
     /// Runs the queue pair, lets go of it, and deals with the notes left meanwhile.
-    fn run_rounds<'a>(self: &'a Arc<Self>, mut ownership: Ownership<'a>) -> Progress {
+    fn run_and_release<'a>(self: &'a Arc<Self>, mut ownership: Ownership<'a>) {
         for round in 1..=ROUNDS {
             self.wanted.xchg(false, Full);
             let progress = ownership.as_deref_mut().map(|engine| engine.run(self));
@@ -215,20 +203,12 @@ impl Qp {
             smp_mb(Full);
             let is_wanted = self.wanted.load(Relaxed);
             if progress == Some(Progress::More) || (is_wanted && round == ROUNDS) {
-                return Progress::More;
+                return self.run_later();
             }
             match is_wanted.then(|| self.engine.try_lock()).flatten() {
                 Some(again) => ownership = again,
                 None => break,
             }
-        }
-        Progress::Idle
-    }
-
-    /// As [`run_rounds`](Self::run_rounds), and leaves the rest to the worker.
-    fn run_and_release<'a>(self: &'a Arc<Self>, ownership: Ownership<'a>) {
-        if self.run_rounds(ownership) == Progress::More {
-            self.run_later();
         }
     }
 
@@ -240,7 +220,6 @@ impl Qp {
         let _softirqs = BottomHalvesOff::new();
         let mut ownership = self.engine.lock();
         let outcome = ownership.as_deref_mut().ok_or(EINVAL).and_then(action);
-        self.may_send.store(true, Relaxed);
         self.run_and_release(ownership);
         outcome
     }
@@ -333,7 +312,6 @@ impl Drop for Delivery<'_> {
 
 impl Expire for Qp {
     fn expire(this: &Arc<Self>) {
-        this.may_send.store(true, Relaxed);
         this.run_soon();
     }
 }
@@ -341,6 +319,7 @@ impl Expire for Qp {
 impl_has_work! {
     impl HasWork<Self, RUN> for Qp { self.worker }
     impl HasWork<Self, FAULT> for Qp { self.fault_worker }
+    impl HasWork<Self, HAND_OVER> for Qp { self.hand_over }
 }
 
 impl WorkItem<RUN> for Qp {
@@ -350,7 +329,6 @@ impl WorkItem<RUN> for Qp {
         // An event follows the completions that led to it, so its run must have ended.
         let pending = this.pending_events.xchg(0, Full);
         if pending == 0 {
-            this.may_send.store(true, Relaxed);
             return this.run_soon();
         }
         let _ = this.with_engine(|_| Ok(()));
@@ -360,6 +338,14 @@ impl WorkItem<RUN> for Qp {
         {
             this.events.raise(event);
         }
+    }
+}
+
+impl WorkItem<HAND_OVER> for Qp {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.run_soon();
     }
 }
 

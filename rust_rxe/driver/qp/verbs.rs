@@ -119,11 +119,7 @@ impl rdma::QueuePair<Device> for QpObject {
 
     fn ring_doorbell(&self) -> Result {
         self.qp.check_can_send()?;
-        if self.qp.sends_from_doorbell() {
-            self.qp.run_for_process();
-        } else {
-            self.qp.run_soon();
-        }
+        self.qp.run_soon();
         Ok(())
     }
 
@@ -148,9 +144,8 @@ impl Drop for QpObject {
         // dropped outside its lock; the engine waits there for its timer.
         let mut ownership = qp.engine.lock();
         let mut engine = ownership.take();
-        // A dying namespace could not find this route any more.
         if let Some(engine) = &mut engine {
-            engine.egress.forget_route(None);
+            engine.finish(qp);
         }
         drop(ownership);
         drop(engine);

@@ -61,9 +61,9 @@ pub struct SimHost {
     pub hold_limit: usize,
     /// The probability that it has no buffer for a packet.
     pub full_chance: f64,
-    /// The probability that an access finds its page absent.
+    /// The probability that an access finds its page absent, and that a packet is put off.
     pub fault_chance: f64,
-    /// An access has found its page absent, so the transport must be called again.
+    /// One of those has happened, so the transport must be called again.
     pub faulted: bool,
 
     pub posted_sends: VecDeque<Work>,
@@ -309,6 +309,10 @@ impl Host for SimHost {
     fn transmit(&mut self, header: &Header, payload: Payload) -> Result<(), TransmitError> {
         if happens(&mut self.rng, self.full_chance) {
             return Err(TransmitError::Full);
+        }
+        if happens(&mut self.rng, self.fault_chance) {
+            self.faulted = true;
+            return Err(TransmitError::Later);
         }
         let source = match payload {
             Payload::None => Ok(0..0),
