@@ -61,6 +61,10 @@ module! {
             default: 1048576,
             description: "Memory windows per device (default and most: 1048576)",
         },
+        max_gid: u32 {
+            default: 1024,
+            description: "GIDs per device; fewer make links and namespaces cheaper (default and most: 1024)",
+        },
         max_qp_rd_atom: u32 {
             default: 128,
             description: "Outstanding reads and atomics per queue pair (default and most: 128)",

@@ -39,6 +39,10 @@
 #error "rust_rxe needs INFINIBAND_{VIRT_DMA,ON_DEMAND_PAGING,USER_ACCESS}, IPV6, NET_UDP_TUNNEL, CRC32 and RPS"
 #endif
 
+#ifdef CONFIG_PREEMPT_RT
+#error "rust_rxe does not support PREEMPT_RT: its readers spin while a writer waits"
+#endif
+
 /* The `module!` macro has no key for this. */
 MODULE_VERSION("0.1.0");
 

@@ -23,7 +23,7 @@ use kernel::{
 pub(crate) enum Kind {
     /// In a softirq, on the CPU that queued them.
     BottomHalf,
-    /// In a thread on any CPU, which makes progress even while memory is being reclaimed.
+    /// In a thread on any CPU, ahead of processes, and even while memory is being reclaimed.
     Reclaim,
     /// In a thread on any CPU.
     Thread,
@@ -47,7 +47,7 @@ impl OwnedQueue {
     pub(crate) fn new(name: &CStr, kind: Kind) -> Result<Self> {
         let flags = match kind {
             Kind::BottomHalf => bindings::WQ_BH | bindings::WQ_PERCPU,
-            Kind::Reclaim => bindings::WQ_UNBOUND | bindings::WQ_MEM_RECLAIM,
+            Kind::Reclaim => bindings::WQ_UNBOUND | bindings::WQ_MEM_RECLAIM | bindings::WQ_HIGHPRI,
             Kind::Thread => bindings::WQ_UNBOUND,
         };
         // SAFETY: `name` is a C string, which the call copies.
@@ -55,7 +55,8 @@ impl OwnedQueue {
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 
-    /// As [`Queue::enqueue`], but for `cpu`, unless that is offline. Interrupts must be on.
+    /// As [`Queue::enqueue`], but for `cpu`, unless that is offline or the item is running on
+    /// another. Interrupts must be on.
     pub(crate) fn enqueue_on<W, const ID: u64>(&self, cpu: CpuId, item: W) -> W::EnqueueOutput
     where
         W: RawWorkItem<ID> + Send + 'static,
@@ -71,7 +72,8 @@ impl OwnedQueue {
         unsafe { item.__enqueue(|work| kernel::bindings::queue_work_on(cpu.into(), queue, work)) }
     }
 
-    /// Sleeps until the queue is empty. Meanwhile only its own items may add to it.
+    /// Sleeps until the queue is empty. Meanwhile only its own items may add to it, and those of
+    /// a [`Kind::BottomHalf`] may not.
     pub(crate) fn drain(&self) {
         // SAFETY: By the invariant.
         unsafe { bindings::drain_workqueue(self.0.as_ptr()) };

@@ -92,8 +92,9 @@ impl Drop for Devices {
         // The last reference to the queues must not be dropped by one of their own items.
         self.0.queues.control.drain();
         self.0.queues.faults.drain();
-        self.0.queues.data.drain();
+        // A lane can pass from a softirq to a worker, but not back.
         self.0.queues.softirq.drain();
+        self.0.queues.data.drain();
     }
 }
 

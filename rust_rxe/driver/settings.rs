@@ -17,6 +17,8 @@ pub(super) const MAX_COMPLETIONS: u32 = (1 << 22) - 1;
 const MAX_READS: u32 = 128;
 /// The most pages in a fast registration.
 pub(super) const MAX_FAST_PAGES: u32 = 512;
+/// The largest GID table. The core makes three sysfs files for each entry, in each namespace.
+const MAX_GIDS: u32 = 1024;
 /// The most multicast groups on a device.
 pub(super) const MAX_GROUPS: u32 = 8192;
 /// The most queue pairs of a device in one multicast group.
@@ -31,6 +33,7 @@ pub(crate) struct Settings {
     pub(super) max_ah: u32,
     pub(super) max_mr: u32,
     pub(super) max_mw: u32,
+    pub(super) max_gid: u32,
     pub(super) max_qp_rd_atom: u32,
     pub(super) max_sge: u32,
     pub(super) max_inline_data: u32,
@@ -68,6 +71,8 @@ impl Settings {
             max_ah: limit!(max_ah, 1..=MAX_OBJECTS),
             max_mr: limit!(max_mr, 1..=MAX_OBJECTS),
             max_mw: limit!(max_mw, 1..=MAX_OBJECTS),
+            // The first is the default GID, which need not be an address of the interface.
+            max_gid: limit!(max_gid, 2..=MAX_GIDS),
             max_qp_rd_atom: limit!(max_qp_rd_atom, 1..=MAX_READS),
             max_sge: limit!(max_sge, 1..=abi::MAX_SGES),
             max_inline_data: limit!(max_inline_data, 0..=abi::MAX_INLINE),

@@ -4,6 +4,9 @@
 //!
 //! It is Ethernet's CRC-32 over eight bytes of ones, the IP, UDP and transport headers, the payload
 //! and the pad. Fields that the network may change count as ones.
+//!
+//! A call of the CRC has a high fixed cost, so a packet gets just one, over its bytes as they are.
+//! The CRC is linear: what the IPv4 id and the masking of the BTH change comes from tables.
 
 use super::{
     ip::{
@@ -13,7 +16,6 @@ use super::{
         IPV6_SIZE,
         UDP_SIZE, //
     },
-    BTH_SIZE,
     ICRC_SIZE, //
 };
 
@@ -26,46 +28,100 @@ pub trait Crc32 {
 /// The ones that stand for InfiniBand's local route header.
 const LRH_SIZE: usize = 8;
 
-// Offsets in a pseudo header. It is aligned to its end, so that UDP and the BTH do not move.
+// Offsets in a pseudo header. It is aligned to its end, so that UDP does not move.
 const IPV6: usize = LRH_SIZE;
 const UDP: usize = IPV6 + IPV6_SIZE;
 const IPV4: usize = UDP - IPV4_SIZE;
-const BTH: usize = UDP + UDP_SIZE;
-const SIZE: usize = BTH + BTH_SIZE;
+const ID: usize = IPV4 + 4;
+const SIZE: usize = UDP + UDP_SIZE;
+
+/// The byte of the BTH with the congestion bits, and the reserved ones beside them.
+const BTH_VARIANT: usize = 4;
+
+const POLYNOMIAL: u32 = 0xedb8_8320;
+
+/// What each value of one byte adds to the register as it stands at the start of the BTH.
+struct Effect([u32; 256]);
+
+impl Effect {
+    /// For the byte that is `distance` before the BTH, or after its start if that is negative.
+    #[expect(
+        clippy::arithmetic_side_effects,
+        clippy::indexing_slicing,
+        reason = "it runs at compile time"
+    )]
+    const fn new(distance: isize) -> Self {
+        let mut table = [0; 256];
+        let mut byte = 0;
+        while byte < table.len() {
+            let (mut register, mut bits) = (byte as u32, distance * 8);
+            while bits > 0 {
+                register = (register >> 1) ^ (POLYNOMIAL * (register & 1));
+                bits -= 1;
+            }
+            while bits < 0 {
+                let shifted_out = register >> 31;
+                register = ((register ^ (POLYNOMIAL * shifted_out)) << 1) | shifted_out;
+                bits += 1;
+            }
+            table[byte] = register;
+            byte += 1;
+        }
+        Self(table)
+    }
+
+    #[inline]
+    fn of(&self, byte: u8) -> u32 {
+        self.0.get(usize::from(byte)).copied().unwrap_or(0)
+    }
+}
+
+static ID_HIGH: Effect = Effect::new((SIZE - ID) as isize);
+static ID_LOW: Effect = Effect::new((SIZE - ID - 1) as isize);
+static VARIANT: Effect = Effect::new(-(BTH_VARIANT as isize));
 
 /// All that the ICRC covers before the BTH, with the variant fields masked.
 #[derive(Clone, Copy, Debug)]
 pub struct PseudoHeader {
-    /// With room for the BTH, so that one call of the CRC covers both.
+    /// With an IPv4 id of zero.
     bytes: [u8; SIZE],
+    /// The register after `bytes`, once it has been worked out.
+    register: Option<u32>,
     /// The IPv4 id of the first segment. `None` for IPv6.
     first_id: Option<u16>,
+    index: u16,
 }
 
 impl PseudoHeader {
     /// Masks a packet's headers. Gives `None` for IPv4 options and IPv6 extension headers.
+    #[inline]
     pub fn new(ip_and_udp_headers: &[u8]) -> Option<Self> {
         let envelope = Envelope::parse(ip_and_udp_headers)?;
-        let headers = ip_and_udp_headers.get(..envelope.size())?;
         let mut bytes = [0xff; SIZE];
         let first_id = envelope.source.is_ipv4().then_some(envelope.id);
         if first_id.is_some() {
-            bytes[IPV4..BTH].copy_from_slice(headers);
+            bytes[IPV4..].copy_from_slice(ip_and_udp_headers.get(..SIZE - IPV4)?);
+            bytes[ID..ID + 2].fill(0);
             // The TOS, the TTL and the header checksum.
             bytes[IPV4 + 1] = 0xff;
             bytes[IPV4 + 8] = 0xff;
             bytes[IPV4 + 10] = 0xff;
             bytes[IPV4 + 11] = 0xff;
         } else {
-            bytes[IPV6..BTH].copy_from_slice(headers);
+            bytes[IPV6..].copy_from_slice(ip_and_udp_headers.get(..SIZE - IPV6)?);
             // The traffic class, the flow label and the hop limit.
             bytes[IPV6] |= 0x0f;
             bytes[IPV6 + 1..IPV6 + 4].fill(0xff);
             bytes[IPV6 + 7] = 0xff;
         }
         // The UDP checksum.
-        bytes[UDP + 6..BTH].fill(0xff);
-        Some(Self { bytes, first_id })
+        bytes[UDP + 6..].fill(0xff);
+        Some(Self {
+            bytes,
+            register: None,
+            first_id,
+            index: 0,
+        })
     }
 
     /// Becomes the pseudo header of segment `index` of an aggregate, as the kernel segments it.
@@ -73,13 +129,16 @@ impl PseudoHeader {
     /// `udp_payload_len` is that of the segment, with its ICRC.
     #[inline]
     pub fn set_segment(&mut self, index: u16, udp_payload_len: usize) {
+        self.index = index;
         let udp_length = length_field(UDP_SIZE, udp_payload_len).to_be_bytes();
+        if self.register.is_some() && self.bytes[UDP + 4..UDP + 6] == udp_length {
+            return;
+        }
+        self.register = None;
         self.bytes[UDP + 4..UDP + 6].copy_from_slice(&udp_length);
-        if let Some(first_id) = self.first_id {
+        if self.first_id.is_some() {
             let length = length_field(IPV4_SIZE + UDP_SIZE, udp_payload_len).to_be_bytes();
-            let id = first_id.wrapping_add(index).to_be_bytes();
             self.bytes[IPV4 + 2..IPV4 + 4].copy_from_slice(&length);
-            self.bytes[IPV4 + 4..IPV4 + 6].copy_from_slice(&id);
         } else {
             self.bytes[IPV6 + 4..IPV6 + 6].copy_from_slice(&udp_length);
         }
@@ -88,19 +147,20 @@ impl PseudoHeader {
 
 /// The ICRC of `packet`, which runs from the BTH to the end of the pad, as it goes on the wire.
 #[inline]
-pub fn compute<C: Crc32>(pseudo_header: &PseudoHeader, packet: &[u8]) -> [u8; ICRC_SIZE] {
-    let mut bytes = pseudo_header.bytes;
-    // Bytes too few to be a packet still get a value, for the caller to find wrong.
-    let (bth, rest) = packet
-        .split_first_chunk()
-        .unwrap_or((&[0; BTH_SIZE], packet));
-    bytes[BTH..].copy_from_slice(bth);
-    // The congestion bits, and the reserved ones beside them.
-    bytes[BTH + 4] = 0xff;
-
-    let headers = match pseudo_header.first_id {
-        Some(_) => &bytes[IPV4 - LRH_SIZE..],
-        None => &bytes[..],
+pub fn compute<C: Crc32>(pseudo_header: &mut PseudoHeader, packet: &[u8]) -> [u8; ICRC_SIZE] {
+    let (headers, id) = match pseudo_header.first_id {
+        Some(first) => (
+            &pseudo_header.bytes[IPV4 - LRH_SIZE..],
+            first.wrapping_add(pseudo_header.index),
+        ),
+        None => (&pseudo_header.bytes[..], 0),
     };
-    (!C::update(C::update(!0, headers), rest)).to_le_bytes()
+    let register = *pseudo_header
+        .register
+        .get_or_insert_with(|| C::update(!0, headers));
+    let [high, low] = id.to_be_bytes();
+    // Bytes too few to be a packet still get a value, for the caller to find wrong.
+    let zeros = packet.get(BTH_VARIANT).map_or(0, |byte| !byte);
+    let register = register ^ ID_HIGH.of(high) ^ ID_LOW.of(low) ^ VARIANT.of(zeros);
+    (!C::update(register, packet)).to_le_bytes()
 }

@@ -156,7 +156,7 @@ impl Opcode {
     };
 
     /// The opcode with this meaning, if `service` has one.
-    #[inline]
+    #[inline(always)]
     pub fn new(service: Service, kind: Kind, position: Position, trailer: Trailer) -> Option<Self> {
         let carried = match service {
             Service::Reliable => true,

@@ -31,7 +31,7 @@ pub struct Packet<'a> {
 
 impl<'a> Packet<'a> {
     /// Parses the bytes from the BTH up to, and not including, the ICRC.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let mut input = Reader(bytes);
         let (header, pad) = Header::parse(&mut input)?;

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from harness import kernel
@@ -13,6 +14,7 @@ from harness.process import Failure, Process
 
 from bench.cases import GROUPS
 from bench.model import Case, Results, Run
+from bench.profile import profiled
 from bench.report import report
 from bench.testbed import Testbed
 
@@ -26,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
     parser.add_argument("--module", type=Path, default=Path("results/stock/rust_rxe.ko"))
     parser.add_argument("--output", type=Path, default=Path("results/bench"))
+    parser.add_argument("--profile", action="store_true", help="show where the last round's time goes")
     parser.add_argument("--plan", action="store_true", help="only print the module and the groups")
     arguments = parser.parse_args()
     arguments.only = arguments.only.replace(",", " ").split() or list(GROUPS)
@@ -85,6 +88,11 @@ def main() -> None:
     reports = []
     for group in arguments.only:
         cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]
+        if arguments.profile:
+            cases = [
+                replace(case, measure=profiled(case.measure, case.name, arguments.output))
+                for case in cases
+            ]
         results = Results(describe_machine(arguments.driver))
         run_group(cases, arguments.rounds, results, arguments.output / f"{group}.json")
         heading = f"## {group}: {arguments.rounds} rounds on {results.machine['cpus']}"

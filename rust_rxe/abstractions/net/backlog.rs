@@ -29,11 +29,15 @@ impl BacklogMark {
         self.cpu
     }
 
-    /// Whether all before the mark has been delivered.
+    /// Whether all before the mark has been delivered, or its CPU has gone.
     pub(crate) fn is_passed(&self) -> bool {
-        // SAFETY: As in `here`.
-        let head = unsafe { bindings::softnet_input_queue_head(self.cpu.as_u32()) };
-        // CAST: The counts wrap, so their difference has a sign.
-        head.wrapping_sub(self.tail) as i32 >= 0
+        let cpu = self.cpu.as_u32();
+        // SAFETY: As in `here`. A `CpuId` is within every CPU mask.
+        unsafe {
+            let head = bindings::softnet_input_queue_head(cpu);
+            let queued = bindings::softnet_input_queue_tail(cpu).wrapping_sub(head);
+            // The counts wrap, so an old mark may seem to lie ahead, but not within the queue.
+            !(1..=queued).contains(&self.tail.wrapping_sub(head)) || !bindings::cpu_online(cpu)
+        }
     }
 }

@@ -152,6 +152,11 @@ impl Datagrams {
         unsafe { (*self.0.as_raw()).len as usize }
     }
 
+    /// The first byte of the first payload, if it can be read in place.
+    pub(crate) fn first_byte(&self) -> Option<u8> {
+        self.reader().piece_from(0)?.first().copied()
+    }
+
     /// Walks the payloads.
     pub(crate) fn reader(&self) -> Reader<'_> {
         let skb = self.0.as_raw();

@@ -156,10 +156,12 @@ pub(crate) struct PortAttributes {
     pub(crate) bad_pkey_cntr: u32,
     pub(crate) qkey_viol_cntr: u32,
     pub(crate) speed: Speed,
+    /// The size of the GID table. The core keeps the first that it is given.
+    pub(crate) gids: u16,
 }
 
 impl PortAttributes {
-    pub(super) fn to_raw(&self, gids: u16) -> bindings::ib_port_attr {
+    pub(super) fn to_raw(&self) -> bindings::ib_port_attr {
         let (state, phys_state) = if self.is_active {
             (
                 bindings::IB_PORT_ACTIVE,
@@ -177,7 +179,7 @@ impl PortAttributes {
             max_mtu: self.max_mtu,
             active_mtu: self.active_mtu,
             phys_mtu: self.phys_mtu,
-            gid_tbl_len: gids.into(),
+            gid_tbl_len: self.gids.into(),
             pkey_tbl_len: 1,
             port_cap_flags: bindings::IB_UVERBS_PCF_CM_SUP,
             max_msg_sz: self.max_msg_sz,

@@ -226,6 +226,18 @@ pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
     (waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into()
 }
 
+/// Silences a kernel consumer's queue. The core cancels its polling work between this and
+/// `destroy_cq`, and a later event would start that work again.
+///
+/// # Safety
+///
+/// The contract of [an operation](super::operations).
+pub(super) unsafe extern "C" fn pre_destroy_cq<P: Provider>(cq: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: By the contract of an operation.
+    unsafe { CqSlot::<P>::get(cq) }.revoker.revoke();
+    0
+}
+
 /// # Safety
 ///
 /// The contract of [an operation](super::operations).

@@ -72,8 +72,6 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
 
     /// The user-space provider, and the version of its ABI.
     const USER_ABI: (DriverId, u32);
-    /// The size of the GID table.
-    const GIDS: u16;
     /// The device's files in sysfs.
     const DEVICE_FILES: &'static [Attribute<Self>];
     /// The port's files in sysfs.

@@ -75,6 +75,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
         resize_user_cq: Some(cq::resize_user_cq::<P>),
         poll_cq: Some(cq::poll_cq::<P>),
         req_notify_cq: Some(cq::req_notify_cq::<P>),
+        pre_destroy_cq: Some(cq::pre_destroy_cq::<P>),
         destroy_cq: Some(cq::destroy_cq::<P>),
 
         size_ib_srq: srq::SrqSlot::<P>::SIZE,
@@ -138,7 +139,7 @@ unsafe extern "C" fn query_port<P: Provider>(
     attributes: *mut bindings::ib_port_attr,
 ) -> c_int {
     // SAFETY: By the contract of an operation.
-    unsafe { attributes.write(provider::<P>(device).port().to_raw(P::GIDS)) };
+    unsafe { attributes.write(provider::<P>(device).port().to_raw()) };
     0
 }
 
@@ -163,13 +164,15 @@ unsafe extern "C" fn query_pkey(
 ///
 /// The contract of an operation.
 unsafe extern "C" fn get_port_immutable<P: Provider>(
-    _: *mut bindings::ib_device,
+    device: *mut bindings::ib_device,
     _: u32,
     port: *mut bindings::ib_port_immutable,
 ) -> c_int {
+    // SAFETY: By the contract of an operation.
+    let gids = unsafe { provider::<P>(device) }.port().gids;
     let immutable = bindings::ib_port_immutable {
         pkey_tbl_len: 1,
-        gid_tbl_len: P::GIDS.into(),
+        gid_tbl_len: gids.into(),
         core_cap_flags: bindings::RXE_CONST_ROCE_V2_PORT,
         max_mad_size: MAD_SIZE as u32,
     };

@@ -202,7 +202,6 @@ impl Provider for Device {
     type Module = crate::RustRxe;
 
     const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, abi::VERSION);
-    const GIDS: u16 = 1024;
     const DEVICE_FILES: &'static [Attribute<Self>] = &[Attribute {
         name: c"parent",
         show: Self::show_parent,
@@ -285,6 +284,8 @@ impl Provider for Device {
             bad_pkey_cntr: self.saturated(Counter::BadPkey),
             qkey_viol_cntr: self.saturated(Counter::BadQkey),
             speed: port.speed,
+            // CAST: The settings allow no more than 1024.
+            gids: self.stack.settings.max_gid as u16,
         }
     }
 

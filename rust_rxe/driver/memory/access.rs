@@ -118,6 +118,7 @@ impl Handle<'_> {
     }
 
     /// Moves the bytes of `part` of `bytes`.
+    #[inline]
     fn copy(&self, bytes: &mut impl Bytes, part: Range<usize>) -> Result<(), Miss> {
         let mut done = 0;
         while done < part.len() {

@@ -6,6 +6,10 @@
 //! moved, under one short lock, to a lane chosen by their flow. One CPU at a time drains a lane.
 
 use super::{
+    pace::{
+        Pace,
+        BULK, //
+    },
     receive,
     Directory, //
 };
@@ -20,8 +24,16 @@ use crate::abstractions::{
         new_spinlock_bh,
         SpinLockBh, //
     },
+    time,
 };
-use crate::driver::stack::Queues;
+use crate::driver::{
+    qp::Patience,
+    stack::Queues, //
+};
+use crate::wire::{
+    Opcode,
+    Service, //
+};
 use kernel::{
     impl_has_work, new_work,
     prelude::*,
@@ -37,13 +49,17 @@ const LANE_BITS: u32 = 6;
 /// The most memory that the packets in a lane may tie up.
 const LANE_MEMORY: usize = 8 << 20;
 
-/// How many batches a CPU takes from a lane before it lets other softirq work run.
+/// How many batches a CPU takes from a lane before it lets other work run.
 const BUDGET: usize = 16;
+
+const SOFTIRQ: u64 = 0;
+const WORKER: u64 = 1;
 
 struct Waiting {
     queue: DatagramsQueue,
-    /// Someone drains the lane, or its work item is queued to.
+    /// Someone drains the lane, or one of its work items is queued to.
     has_drainer: bool,
+    pace: Pace,
 }
 
 #[pin_data]
@@ -53,27 +69,44 @@ struct Lane {
     #[pin]
     waiting: SpinLockBh<Waiting>,
     #[pin]
-    work: Work<Lane>,
+    softirq: Work<Lane, SOFTIRQ>,
+    #[pin]
+    worker: Work<Lane, WORKER>,
 }
 
 impl Lane {
     /// Adds a batch, and says whether the caller has become the drainer.
-    fn push(&self, datagrams: Datagrams) -> bool {
+    fn push(self: &Arc<Self>, datagrams: Datagrams) -> bool {
         let mut waiting = self.waiting.lock();
         if waiting.queue.memory() >= LANE_MEMORY {
             drop(waiting);
             receive::count_overflow(&self.directory, &datagrams);
             return false;
         }
+        let mut is_stream = false;
+        if datagrams.len() >= BULK && is_reliable(&datagrams) {
+            let now = time::now();
+            is_stream = waiting.pace.is_streaming(now);
+            waiting.pace.note(datagrams.len(), now);
+        }
         waiting.queue.push(datagrams);
-        !core::mem::replace(&mut waiting.has_drainer, true)
+        let is_first = !core::mem::replace(&mut waiting.has_drainer, true);
+        drop(waiting);
+        if is_first && is_stream {
+            self.drain_in_worker();
+        }
+        is_first && !is_stream
     }
 
-    fn drain_later(self: &Arc<Self>) {
-        let _ = self.queues.softirq.enqueue(self.clone());
+    fn drain_in_softirq(self: &Arc<Self>) {
+        let _ = self.queues.softirq.enqueue::<_, SOFTIRQ>(self.clone());
     }
 
-    fn drain(self: &Arc<Self>) {
+    fn drain_in_worker(self: &Arc<Self>) {
+        let _ = self.queues.data.enqueue::<_, WORKER>(self.clone());
+    }
+
+    fn drain(self: &Arc<Self>, patience: Patience) {
         for _ in 0..BUDGET {
             let mut waiting = self.waiting.lock();
             let Some(datagrams) = waiting.queue.pop() else {
@@ -81,21 +114,36 @@ impl Lane {
                 return;
             };
             drop(waiting);
-            receive::process(&self.directory, &datagrams);
+            receive::process(&self.directory, &datagrams, patience);
         }
-        self.drain_later();
+        self.drain_in_worker();
     }
 }
 
-impl_has_work! {
-    impl HasWork<Self> for Lane { self.work }
+/// Without a window, nothing but the wait for its receiver holds a sender on this machine back.
+fn is_reliable(datagrams: &Datagrams) -> bool {
+    let first = datagrams.first_byte().and_then(Opcode::from_byte);
+    first.is_some_and(|code| code.belongs_to(Service::Reliable))
 }
 
-impl WorkItem for Lane {
+impl_has_work! {
+    impl HasWork<Self, SOFTIRQ> for Lane { self.softirq }
+    impl HasWork<Self, WORKER> for Lane { self.worker }
+}
+
+impl WorkItem<SOFTIRQ> for Lane {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        this.drain();
+        this.drain(Patience::None);
+    }
+}
+
+impl WorkItem<WORKER> for Lane {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.drain(Patience::Wait);
     }
 }
 
@@ -112,8 +160,9 @@ impl Intake {
             let lane = pin_init!(Lane {
                 directory: directory.clone(),
                 queues: queues.clone(),
-                waiting <- new_spinlock_bh!(Waiting { queue: DatagramsQueue::new(), has_drainer: false }),
-                work <- new_work!("Lane::work"),
+                waiting <- new_spinlock_bh!(Waiting { queue: DatagramsQueue::new(), has_drainer: false, pace: Pace::default() }),
+                softirq <- new_work!("Lane::softirq"),
+                worker <- new_work!("Lane::worker"),
             });
             lanes.push(Arc::pin_init(lane, GFP_KERNEL)?, GFP_KERNEL)?;
         }
@@ -142,7 +191,7 @@ impl Intake {
     /// has released its queue pair, as one that crosses an interface would be.
     pub(super) fn turn_round(&self, datagrams: Datagrams) {
         if let Some(lane) = self.push(datagrams) {
-            lane.drain_later();
+            lane.drain_in_softirq();
         }
     }
 }
@@ -172,7 +221,7 @@ impl UdpReceiver for Listener {
             .and_then(|datagrams| self.intake.push(datagrams));
         drop(dequeue);
         if let Some(lane) = lane {
-            lane.drain();
+            lane.drain(Patience::None);
         }
     }
 }

@@ -6,6 +6,7 @@ mod directory;
 mod groups;
 mod intake;
 mod order;
+mod pace;
 mod ports;
 mod receive;
 mod transmit;
@@ -15,6 +16,7 @@ pub(super) use directory::{
     Ownership, //
 };
 pub(super) use intake::Intake;
+pub(super) use pace::Pace;
 pub(super) use ports::{
     PortUser,
     Ports, //

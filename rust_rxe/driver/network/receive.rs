@@ -16,7 +16,10 @@ use crate::abstractions::net::{
 };
 use crate::driver::{
     counters::Counters,
-    qp::Qp, //
+    qp::{
+        Patience,
+        Qp, //
+    },
 };
 use crate::transport::Counter;
 use crate::wire::{
@@ -54,6 +57,7 @@ struct Packets<'a> {
 
 impl Packets<'_> {
     /// The next packet, or `Some(None)` if that was dropped and counted.
+    #[inline(always)]
     fn next(&mut self) -> Option<Option<Packet<'_>>> {
         let payload = self.reader.next(self.scratch)?;
         let index = self.index;
@@ -139,8 +143,8 @@ pub(super) fn count_overflow(directory: &Directory, datagrams: &Datagrams) {
     }
 }
 
-/// Hands the packets of a batch to their queue pairs. Runs in a softirq.
-pub(super) fn process(directory: &Directory, datagrams: &Datagrams) {
+/// Hands the packets of a batch to their queue pairs. Interrupts must be on.
+pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Patience) {
     let Some((envelope, place, owner)) = destination(directory, datagrams) else {
         return;
     };
@@ -179,7 +183,7 @@ pub(super) fn process(directory: &Directory, datagrams: &Datagrams) {
             continue;
         };
         // A run of packets for one queue pair costs one look-up, one lock and one answer.
-        let mut delivery = qp.deliver(Arrival { vlan, ..arrival });
+        let mut delivery = qp.deliver(Arrival { vlan, ..arrival }, patience);
         delivery.take(&first);
         next = loop {
             match packets.next() {
@@ -222,7 +226,7 @@ fn to_group(directory: &Directory, place: Place, arrival: &Arrival, packets: &mu
                 directory
                     .groups
                     .members(place)
-                    .for_each(|qp| qp.deliver(*arrival).take(&packet));
+                    .for_each(|qp| qp.deliver(*arrival, Patience::None).take(&packet));
             }
             Some(_) => counters.count(Counter::UnknownQp),
             None => {}

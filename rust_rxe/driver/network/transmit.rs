@@ -165,6 +165,7 @@ impl Egress {
 /// How the packets of a run have fared.
 #[derive(Default)]
 pub(in crate::driver) struct Sent {
+    pub(in crate::driver) bytes: usize,
     /// A local queue has refused some.
     pub(in crate::driver) was_refused: bool,
     /// Some were put off, and this CPU can send them.
@@ -176,8 +177,7 @@ pub(in crate::driver) struct Transmitter<'a> {
     device: &'a Device,
     egress: &'a mut Egress,
     builder: Builder<'a>,
-    /// A local queue has refused a batch.
-    was_refused: bool,
+    sent: Sent,
 }
 
 impl<'a> Transmitter<'a> {
@@ -190,7 +190,7 @@ impl<'a> Transmitter<'a> {
             device,
             egress,
             builder: Builder::new(pages),
-            was_refused: false,
+            sent: Sent::default(),
         }
     }
 
@@ -227,7 +227,7 @@ impl<'a> Transmitter<'a> {
         {
             self.flush();
         }
-        if self.was_refused {
+        if self.sent.was_refused {
             return Err(TransmitError::Full);
         }
         let egress = &mut *self.egress;
@@ -314,21 +314,22 @@ impl<'a> Transmitter<'a> {
                     address.service_level,
                     stack.settings.nic_segmentation,
                 ) {
-                    self.was_refused = true;
+                    self.sent.was_refused = true;
                     return counters.add(Counter::SendErrors, count);
                 }
             }
         }
         counters.add(Counter::SentPackets, count);
         counters.add(Counter::SentBytes, bytes);
+        self.sent.bytes = self.sent.bytes.saturating_add(bytes);
     }
 
     /// Sends what is left.
     pub(in crate::driver) fn finish(mut self) -> Sent {
         self.flush();
         Sent {
-            was_refused: self.was_refused,
             successor: self.egress.order.end_run(),
+            ..self.sent
         }
     }
 }

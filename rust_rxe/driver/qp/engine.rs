@@ -23,6 +23,7 @@ use crate::driver::{
     network::{
         Arrival,
         Egress,
+        Pace,
         Transmitter, //
     },
     work_table::filled,
@@ -79,8 +80,9 @@ pub(super) struct Engine {
     backlog: Parcels,
     /// The worker has been asked to resolve the pending fault.
     is_faulting: bool,
-    /// The last run has left packets to another CPU.
+    /// Packets that are due have been left to another CPU, or to the worker.
     is_put_off: bool,
+    pace: Pace,
     timer: Pin<KBox<Timer<Qp>>>,
     /// When the timer will expire. Moving it is costly, so it is only ever moved forward in time
     /// by expiring.
@@ -129,6 +131,7 @@ impl Engine {
                 backlog: Parcels::default(),
                 is_faulting: false,
                 is_put_off: false,
+                pace: Pace::default(),
                 timer,
                 timer_due: None,
                 failed_at: None,
@@ -136,6 +139,7 @@ impl Engine {
         )
     }
 
+    #[inline(always)]
     fn present(
         &mut self,
         qp: &Arc<Qp>,
@@ -151,6 +155,9 @@ impl Engine {
                 qp.device().counters.count(Counter::WrongSource);
                 return Ok(());
             }
+        }
+        if !packet.header.code.is_response() {
+            self.resources.burst.note_answer();
         }
         let mut host = Host {
             packet: Some((arrival, packet.bytes.len())),
@@ -239,6 +246,12 @@ impl Engine {
         if sent.was_refused {
             self.protocol.transmit_dropped(now);
         }
+        if sent.bytes > 0 {
+            self.pace.note(sent.bytes, now.0);
+        }
+        if let Some(until) = self.resources.burst.end_run(now).filter(|_| qp.is_user) {
+            qp.burst_until.store(until.0, Relaxed);
+        }
         self.is_put_off = sent.successor.is_some();
         if let Some(cpu) = sent.successor {
             qp.run_on(cpu);
@@ -260,14 +273,19 @@ impl Engine {
         }
     }
 
-    /// Sends what was put off, as the peer may be waiting for that last ACK.
-    pub(super) fn finish(&mut self, qp: &Arc<Qp>) {
+    /// Sends what was put off. The peer may be waiting for that last ACK.
+    pub(super) fn settle(&mut self, qp: &Arc<Qp>) {
         if self.is_put_off {
             self.egress.forget_order();
             self.run(qp);
         }
-        // A dying namespace could not find this route any more.
-        self.egress.forget_route(None);
+    }
+
+    /// Leaves the next run to someone else, if it is likely to send a bulk of data.
+    pub(super) fn puts_off_stream(&mut self, now: Instant) -> bool {
+        let is_streaming = self.pace.is_streaming(now.0);
+        self.is_put_off |= is_streaming;
+        is_streaming
     }
 
     fn publish_state(&mut self, qp: &Qp, now: Instant) {

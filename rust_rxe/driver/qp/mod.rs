@@ -7,6 +7,7 @@
 //! budget. Whoever finds it owned leaves a note, which the owner reads after it has let go. What
 //! is left over, and what cannot run in the caller's context, goes to a worker.
 
+mod burst;
 mod create;
 mod engine;
 mod host;
@@ -118,6 +119,8 @@ pub(super) struct Qp {
     wanted: AtomicFlag,
     /// The inbox may have something. It is set before the note.
     has_mail: AtomicFlag,
+    /// Until this time, doorbells are left to the worker. Zero outside a [burst].
+    burst_until: Atomic<u64>,
     /// A bit for each [`QpEvent`] that the worker has yet to deliver.
     pending_events: Atomic<u32>,
     #[pin]
@@ -245,8 +248,11 @@ impl Qp {
     }
 
     /// Begins to hand over packets that arrived together. Softirqs must be off.
-    pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival) -> Delivery<'_> {
-        let mut ownership = self.engine.try_lock();
+    pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival, patience: Patience) -> Delivery<'_> {
+        let mut ownership = match patience {
+            Patience::None => self.engine.try_lock(),
+            Patience::Wait => Some(self.engine.lock()),
+        };
         // Packets that were left earlier come first.
         if let Some(engine) = ownership
             .as_mut()
@@ -261,6 +267,15 @@ impl Qp {
             ownership,
         }
     }
+}
+
+/// What to do with packets that find their queue pair owned.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    /// Leave copies. A softirq may have interrupted the owner's own transmission.
+    None,
+    /// Wait, which for a stream is cheaper than copying.
+    Wait,
 }
 
 /// Hands packets to a queue pair, and runs it once when it is dropped.
@@ -303,9 +318,17 @@ impl Delivery<'_> {
 
 impl Drop for Delivery<'_> {
     fn drop(&mut self) {
-        match self.ownership.take() {
-            Some(ownership) => self.qp.run_and_release(ownership),
-            None => self.qp.run_soon(),
+        let Some(mut ownership) = self.ownership.take() else {
+            return self.qp.run_soon();
+        };
+        if ownership
+            .as_deref_mut()
+            .is_some_and(|engine| engine.puts_off_stream(self.now))
+        {
+            drop(ownership);
+            self.qp.run_later();
+        } else {
+            self.qp.run_and_release(ownership);
         }
     }
 }

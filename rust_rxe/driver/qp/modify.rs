@@ -165,6 +165,9 @@ impl Qp {
             .map(|count| filled(count.into(), ReplySlot::default))
             .transpose()?;
         self.with_engine(|engine| {
+            if matches!(changes.state, Some(QpState::Reset | QpState::Err)) {
+                engine.settle(self);
+            }
             self.check_transition(engine, changes, mask)?;
             // The old table is freed once the lock has been released.
             replies = replies

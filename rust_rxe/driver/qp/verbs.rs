@@ -17,6 +17,7 @@ use crate::abstractions::rdma::{
     SendWork,
     UserData, //
 };
+use crate::abstractions::time;
 use crate::driver::{
     device::Device,
     quota::Share,
@@ -29,7 +30,10 @@ use core::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
 };
 
 /// A queue pair, as its creator holds it.
@@ -43,8 +47,8 @@ pub(crate) struct QpObject {
 impl Qp {
     fn check_can_send(&self) -> Result {
         let is_early = [QpState::Reset, QpState::Init, QpState::Rtr]
-            .into_iter()
-            .any(|state| self.is_in(state));
+            .map(|state| state as u32)
+            .contains(&self.state.load(Relaxed));
         (!is_early).then_some(()).ok_or(EINVAL)
     }
 
@@ -119,7 +123,12 @@ impl rdma::QueuePair<Device> for QpObject {
 
     fn ring_doorbell(&self) -> Result {
         self.qp.check_can_send()?;
-        self.qp.run_soon();
+        let until = self.qp.burst_until.load(Relaxed);
+        if until != 0 && time::now() < until {
+            self.qp.run_later();
+        } else {
+            self.qp.run_soon();
+        }
         Ok(())
     }
 
@@ -145,7 +154,9 @@ impl Drop for QpObject {
         let mut ownership = qp.engine.lock();
         let mut engine = ownership.take();
         if let Some(engine) = &mut engine {
-            engine.finish(qp);
+            engine.settle(qp);
+            // A dying namespace could not find this route any more.
+            engine.egress.forget_route(None);
         }
         drop(ownership);
         drop(engine);

@@ -26,7 +26,7 @@ pub(crate) fn run(input: &[u8]) {
 
         let mut pseudo_header = PseudoHeader::new(input).expect("the envelope parsed");
         pseudo_header.set_segment(envelope.source_port, bytes.len());
-        icrc::compute::<HostCrc>(&pseudo_header, bytes);
+        icrc::compute::<HostCrc>(&mut pseudo_header, bytes);
     }
 
     let destination = peek_destination(bytes);

@@ -47,7 +47,7 @@ fn ethernet_payload(frame: &[u8]) -> Result<&[u8], String> {
 fn verifies(ip: &[u8], headers: usize) -> bool {
     let (packet, found) = ip[headers..].split_at(ip.len() - headers - ICRC_SIZE);
     PseudoHeader::new(&ip[..headers])
-        .is_some_and(|pseudo_header| icrc::compute::<HostCrc>(&pseudo_header, packet) == found)
+        .is_some_and(|mut header| icrc::compute::<HostCrc>(&mut header, packet) == found)
 }
 
 /// The bits of the byte at `offset` that the ICRC leaves out.

@@ -48,9 +48,9 @@ fn random_packets_match_the_reference() {
         let mut headers = envelope::emit(&envelope::random(&mut rng), length + 4);
         // A UDP checksum, as segmentation leaves one.
         *headers.last_mut().unwrap() = rng.u8(..);
-        let pseudo_header = PseudoHeader::new(&headers).unwrap();
+        let mut pseudo_header = PseudoHeader::new(&headers).unwrap();
         assert_eq!(
-            compute::<HostCrc>(&pseudo_header, &packet),
+            compute::<HostCrc>(&mut pseudo_header, &packet),
             reference(&headers, &packet)
         );
     }
@@ -65,8 +65,9 @@ fn a_segment_has_the_icrc_of_the_frame_that_it_becomes() {
             ..envelope::random(&mut rng)
         };
         let mut pseudo_header = PseudoHeader::new(&envelope::emit(&first, 60_000)).unwrap();
-        for _ in 0..4 {
-            let (index, length) = (rng.u16(..64), rng.usize(12..300));
+        let usual = rng.usize(12..300);
+        for _ in 0..8 {
+            let (index, length) = (rng.u16(..64), usual + rng.usize(..2));
             let packet = random_bytes(&mut rng, length);
             let own = Envelope {
                 id: first.id.wrapping_add(index),
@@ -74,7 +75,7 @@ fn a_segment_has_the_icrc_of_the_frame_that_it_becomes() {
             };
             pseudo_header.set_segment(index, length + 4);
             assert_eq!(
-                compute::<HostCrc>(&pseudo_header, &packet),
+                compute::<HostCrc>(&mut pseudo_header, &packet),
                 reference(&envelope::emit(&own, length + 4), &packet)
             );
         }
@@ -82,7 +83,7 @@ fn a_segment_has_the_icrc_of_the_frame_that_it_becomes() {
 }
 
 #[test]
-fn a_packet_of_any_length_costs_two_calls_of_the_crc() {
+fn a_packet_as_long_as_the_last_costs_one_call_of_the_crc() {
     thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
     struct Counting;
     impl Crc32 for Counting {
@@ -93,8 +94,12 @@ fn a_packet_of_any_length_costs_two_calls_of_the_crc() {
     }
 
     let headers = envelope::emit(&envelope::random(&mut Rng::with_seed(6)), 0);
+    let mut pseudo_header = PseudoHeader::new(&headers).unwrap();
     for length in [0, 11, 12, 4096] {
-        compute::<Counting>(&PseudoHeader::new(&headers).unwrap(), &vec![0; length]);
-        assert_eq!(CALLS.replace(0), 2);
+        for (index, calls) in [(0, 2), (1, 1), (2, 1)] {
+            pseudo_header.set_segment(index, length + 4);
+            compute::<Counting>(&mut pseudo_header, &vec![0; length]);
+            assert_eq!(CALLS.replace(0), calls);
+        }
     }
 }

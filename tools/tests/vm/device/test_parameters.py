@@ -16,23 +16,24 @@ def test_modinfo(lab):
 
     assert field("license")[0].startswith("GPL") and field("version")
     assert "rdma-link-rust_rxe" in field("alias")
-    assert {line.split(":")[0] for line in field("parm")} == {*LIMITS, *SWITCHES}
+    assert {line.split(":")[0] for line in field("parm")} == {*LIMITS, "max_gid", *SWITCHES}
 
 
 def test_lowered_limits_are_advertised(lab, network):
     lowered = {name: 10 + index for index, name in enumerate(LIMITS) if name != "max_inline_data"}
-    lab.reload(**lowered)
+    lab.reload(**lowered, max_gid=9)
     host, _ = network.pair(RUST, None)
     with Context(name=host.device.name) as context:
         advertised = context.query_device()
         assert {name: getattr(advertised, name) for name in lowered} == lowered
+        assert context.query_port(1).gid_tbl_len == 9
 
 
 def test_a_bad_value_fails_the_load_and_is_named(lab, kernel_log):
     lab.reload()
     lab.unload()
     bad = [("max_qp", 0), ("max_mr", 1 << 31), ("max_qp_rd_atom", 129), ("max_sge", 33)]
-    for name, value in [*bad, ("max_inline_data", 513), ("batching", "maybe")]:
+    for name, value in [*bad, ("max_gid", 1), ("max_inline_data", 513), ("batching", "maybe")]:
         result = run("insmod", lab.module.path, f"{name}={value}", check=False)
         assert "Invalid parameters" in result.output and not is_loaded(RUST)
         assert kernel_log.lines(name)

@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Samples where the CPUs spend a run. `scripts/bench` reads the samples outside the machine."""
+
+import re
+import shutil
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.process import Process
+
+from bench.model import Sample
+
+
+def profiled(measure: Callable[[str], Sample], name: str, folder: Path) -> Callable[[str], Sample]:
+    def run(contender: str) -> Sample:
+        samples = Path("/tmp", re.sub(r"\W+", "_", f"{name} {contender}") + ".perf")
+        record = ("perf", "record", "-aBN", "--all-kernel", "-e", "cpu-clock", "-o", samples)
+        with Process(*record, "sh", "-c", "echo sampling; exec sleep 1d") as perf:
+            perf.wait_for_output("sampling")
+            sample = measure(contender)
+            perf.kill(signal.SIGINT)
+        shutil.move(samples, folder / samples.name, shutil.copyfile)
+        if not (folder / "kallsyms").exists():
+            shutil.copyfile("/proc/kallsyms", folder / "kallsyms")
+        return sample
+
+    return run
