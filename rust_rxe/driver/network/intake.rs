@@ -32,8 +32,10 @@ use crate::driver::{
 };
 use crate::wire::{
     Opcode,
+    Position,
     Service, //
 };
+use core::mem;
 use kernel::{
     impl_has_work, new_work,
     prelude::*,
@@ -60,6 +62,8 @@ struct Waiting {
     /// Someone drains the lane, or one of its work items is queued to.
     has_drainer: bool,
     pace: Pace,
+    /// The queued softirq is only to wake the worker.
+    is_gathering: bool,
 }
 
 #[pin_data]
@@ -83,19 +87,25 @@ impl Lane {
             receive::count_overflow(&self.directory, &datagrams);
             return false;
         }
-        let mut is_stream = false;
-        if datagrams.len() >= BULK && is_reliable(&datagrams) {
+        let is_stream = may_stream(&datagrams) && {
             let now = time::now();
-            is_stream = waiting.pace.is_streaming(now);
             waiting.pace.note(datagrams.len(), now);
-        }
+            waiting.pace.is_streaming(now)
+        };
+        let is_bulk = datagrams.len() >= BULK;
         waiting.queue.push(datagrams);
-        let is_first = !core::mem::replace(&mut waiting.has_drainer, true);
-        drop(waiting);
-        if is_first && is_stream {
-            self.drain_in_worker();
+        if mem::replace(&mut waiting.has_drainer, true) {
+            return false;
         }
-        is_first && !is_stream
+        waiting.is_gathering = is_stream && !is_bulk;
+        drop(waiting);
+        match (is_stream, is_bulk) {
+            (false, _) => return true,
+            (true, true) => self.drain_in_worker(),
+            // The softirq follows the stack's own, so single frames share one wake-up.
+            (true, false) => self.drain_in_softirq(),
+        }
+        false
     }
 
     fn drain_in_softirq(self: &Arc<Self>) {
@@ -120,10 +130,14 @@ impl Lane {
     }
 }
 
-/// Without a window, nothing but the wait for its receiver holds a sender on this machine back.
-fn is_reliable(datagrams: &Datagrams) -> bool {
+/// Whether a batch is a bulk of data, or from the middle of a long message. It has to be RC: with
+/// no window, only the wait for its receiver holds a sender on this machine back.
+fn may_stream(datagrams: &Datagrams) -> bool {
     let first = datagrams.first_byte().and_then(Opcode::from_byte);
-    first.is_some_and(|code| code.belongs_to(Service::Reliable))
+    first.is_some_and(|code| {
+        code.belongs_to(Service::Reliable)
+            && (code.position() == Position::Middle || datagrams.len() >= BULK)
+    })
 }
 
 impl_has_work! {
@@ -135,7 +149,11 @@ impl WorkItem<SOFTIRQ> for Lane {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        this.drain(Patience::None);
+        if this.waiting.lock().is_gathering {
+            this.drain_in_worker();
+        } else {
+            this.drain(Patience::None);
+        }
     }
 }
 
@@ -160,7 +178,7 @@ impl Intake {
             let lane = pin_init!(Lane {
                 directory: directory.clone(),
                 queues: queues.clone(),
-                waiting <- new_spinlock_bh!(Waiting { queue: DatagramsQueue::new(), has_drainer: false, pace: Pace::default() }),
+                waiting <- new_spinlock_bh!(Waiting { queue: DatagramsQueue::new(), has_drainer: false, pace: Pace::default(), is_gathering: false }),
                 softirq <- new_work!("Lane::softirq"),
                 worker <- new_work!("Lane::worker"),
             });

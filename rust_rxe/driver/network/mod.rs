@@ -16,7 +16,10 @@ pub(super) use directory::{
     Ownership, //
 };
 pub(super) use intake::Intake;
-pub(super) use pace::Pace;
+pub(super) use pace::{
+    Pace,
+    BULK, //
+};
 pub(super) use ports::{
     PortUser,
     Ports, //

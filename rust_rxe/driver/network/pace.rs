@@ -6,22 +6,29 @@
 //! work. A stream is left to workers, so that sending and receiving it can have a CPU each.
 
 /// The least bytes, sent or received at once, that are worth a thread switch.
-pub(super) const BULK: usize = 16 << 10;
+pub(in crate::driver) const BULK: usize = 16 << 10;
+
+/// The bytes after which a flow is a stream.
+const STREAM: usize = 128 << 10;
 
 /// The pause, in nanoseconds, that ends a stream.
 const PAUSE: u64 = 10_000_000;
 
-/// When a flow last carried a bulk of data.
+/// What a flow has carried since its last pause.
 #[derive(Default)]
-pub(in crate::driver) struct Pace(Option<u64>);
+pub(in crate::driver) struct Pace {
+    bytes: usize,
+    until: u64,
+}
 
 impl Pace {
-    /// Notes that the flow carried `bytes` at once.
     pub(in crate::driver) fn note(&mut self, bytes: usize, now: u64) {
-        self.0 = (bytes >= BULK).then_some(now);
+        let before = if now < self.until { self.bytes } else { 0 };
+        self.bytes = before.saturating_add(bytes);
+        self.until = now.saturating_add(PAUSE);
     }
 
     pub(in crate::driver) fn is_streaming(&self, now: u64) -> bool {
-        self.0.is_some_and(|then| now.saturating_sub(then) < PAUSE)
+        self.bytes >= STREAM && now < self.until
     }
 }

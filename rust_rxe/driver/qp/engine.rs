@@ -24,7 +24,8 @@ use crate::driver::{
         Arrival,
         Egress,
         Pace,
-        Transmitter, //
+        Transmitter,
+        BULK, //
     },
     work_table::filled,
 };
@@ -246,8 +247,10 @@ impl Engine {
         if sent.was_refused {
             self.protocol.transmit_dropped(now);
         }
-        if sent.bytes > 0 {
-            self.pace.note(sent.bytes, now.0);
+        match sent.bytes {
+            0 => {}
+            1..BULK => self.pace = Pace::default(),
+            _ => self.pace.note(sent.bytes, now.0),
         }
         if let Some(until) = self.resources.burst.end_run(now).filter(|_| qp.is_user) {
             qp.burst_until.store(until.0, Relaxed);

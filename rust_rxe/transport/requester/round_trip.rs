@@ -73,7 +73,8 @@ impl RoundTrip {
         if previous != 0 && (self.base == 0 || longer < self.base) {
             self.base = longer;
         }
-        let full = self.unqueued().saturating_add(NOISE);
+        // Packets leave in bursts, so a long path is kept full only by twice what it holds.
+        let full = self.base.saturating_mul(2).max(NOISE).saturating_add(NOISE);
         Some(match previous.min(sample) {
             shorter if shorter > full.saturating_mul(2) => Queueing::Much,
             shorter if shorter > full => Queueing::Some,
