@@ -96,9 +96,18 @@ impl<V: Unpin> Claim<V> {
 
     /// Lets look-ups find `value`.
     pub(super) fn publish(&self, value: V) {
-        if let Some(place) = self.table.shard(self.number).lock().get_mut(&self.number) {
-            *place = Some(value);
-        }
+        self.replace(Some(value));
+    }
+
+    /// Takes the value back, and keeps the number.
+    pub(super) fn withdraw(&self) {
+        self.replace(None);
+    }
+
+    /// Returns the old value, so that it is dropped outside the lock.
+    fn replace(&self, value: Option<V>) -> Option<V> {
+        let mut shard = self.table.shard(self.number).lock();
+        core::mem::replace(shard.get_mut(&self.number)?, value)
     }
 }
 

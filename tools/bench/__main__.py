@@ -28,7 +28,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
     parser.add_argument("--module", type=Path, default=Path("results/stock/rust_rxe.ko"))
     parser.add_argument("--output", type=Path, default=Path("results/bench"))
-    parser.add_argument("--profile", action="store_true", help="show where the last round's time goes")
+    parser.add_argument(
+        "--profile", action="store_true", help="show where the last round's time goes"
+    )
     parser.add_argument("--plan", action="store_true", help="only print the module and the groups")
     arguments = parser.parse_args()
     arguments.only = arguments.only.replace(",", " ").split() or list(GROUPS)

@@ -83,7 +83,10 @@ def faults(testbed: Testbed) -> Iterator[Case]:
             ("100 Mbit/s", narrow, 6, (fills_the_link,), None),
         ]
         for name, queue, guess, targets, loss in networks:
-            stream = Bandwidth(testbed, verb, link=Link(faults=queue), first_guess=guess)
+            # A second is only 50 round trips of the long path, and the window opens in 10.
+            stretch = 3 if "10ms" in queue else 1
+            link = Link(faults=queue)
+            stream = Bandwidth(testbed, verb, link=link, first_guess=guess, stretch=stretch)
             point = ("loss", loss) if verb == "write" and loss is not None else None
             contenders = (*(EVERYONE if point else (US, C)), *(MIXED if queue else ()))
             targets += WITH_THE_C_PEER if queue else ()

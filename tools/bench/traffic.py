@@ -65,8 +65,10 @@ class Bandwidth:
         qps: int = 1,
         options: Sequence[str] = (),
         first_guess: float = 30,
+        stretch: float = 1,
     ) -> None:
-        """`first_guess`, in MiB/s, sizes the first run."""
+        """`first_guess`, in MiB/s, sizes the first run. `stretch` makes every run longer."""
+        self._seconds = testbed.seconds * stretch
         self._testbed, self._link = testbed, link or Link()
         self._verb, self._size, self._qps, self._options = verb, size, qps, options
         self._first_rate = min(first_guess * MIB / size, 15000)
@@ -77,7 +79,7 @@ class Bandwidth:
         if contender == TCP:
             return self._tcp(pair)
         rate = self._rates.get(contender, self._first_rate)
-        count = max(5, round(max(12, rate * self._testbed.seconds) / self._qps))
+        count = max(5, round(max(12, rate * self._seconds) / self._qps))
         options = ["-s", self._size, "-n", count, "--noPeak", *self._options]
         if self._qps > 1:
             options += ["-q", self._qps]

@@ -192,6 +192,7 @@ impl Device {
             keys: Keys::new()?,
             netdev_mtu: Atomic::new(netdev.mtu()),
             has_explained_first_gid: AtomicFlag::new(false),
+            first_gid_checked: Atomic::new(0),
             netdev <- new_spinlock_irq!(Some(netdev.into())),
             core <- new_spinlock_bh!(Some(core.into())),
             port <- new_spinlock_bh!(Port { socket: Some(socket), ..Port::default() }),

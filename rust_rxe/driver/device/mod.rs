@@ -105,6 +105,8 @@ pub(crate) struct Device {
     pub(super) keys: Arc<Keys>,
     netdev_mtu: Atomic<u32>,
     has_explained_first_gid: AtomicFlag,
+    /// The directory's generation when GID 0 was last looked at.
+    first_gid_checked: Atomic<u32>,
     /// `None` once the device is unregistered, so that the interface can go.
     #[pin]
     netdev: SpinLockIrq<Option<ARef<NetDevice>>>,
@@ -156,7 +158,10 @@ impl Device {
     /// interface has that address, and then fails a connection from it without asking us.
     pub(super) fn explain_first_gid(&self) {
         let stack = &self.stack;
-        if self.has_explained_first_gid.load(Relaxed) {
+        let generation = stack.directory.generation();
+        if self.has_explained_first_gid.load(Relaxed)
+            || self.first_gid_checked.xchg(generation, Relaxed) == generation
+        {
             return;
         }
         let Some((0, namespace, IpAddr::V6(address))) = stack.directory.gid(self, 0) else {

@@ -20,7 +20,10 @@ use crate::driver::table::{
     Claim,
     Table, //
 };
-use core::iter;
+use core::{
+    iter,
+    mem, //
+};
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -52,8 +55,9 @@ pub(super) enum Keyed {
     Window(Arc<Window>),
 }
 
+/// The latest indices to be freed. They stay claimed, and name nothing.
 struct Quarantine {
-    indices: [u32; QUARANTINE],
+    claims: KVec<Option<Claim<Keyed>>>,
     oldest: usize,
 }
 
@@ -67,24 +71,30 @@ pub(in crate::driver) struct Keys {
 
 impl Keys {
     pub(in crate::driver) fn new() -> Result<Arc<Self>> {
+        let mut claims = KVec::with_capacity(QUARANTINE, GFP_KERNEL)?;
+        for _ in 0..QUARANTINE {
+            claims.push_within_capacity(None)?;
+        }
         let keys = try_pin_init!(Self {
             table: Table::new()?,
-            quarantine <- new_spinlock_bh!(Quarantine { indices: [0; QUARANTINE], oldest: 0 }),
+            quarantine <- new_spinlock_bh!(Quarantine { claims, oldest: 0 }),
         });
         Arc::pin_init(keys, GFP_KERNEL)
     }
 
     /// Draws a key whose index is neither zero, nor in use, nor lately freed.
     pub(super) fn draw(self: &Arc<Self>) -> Result<Key> {
-        let candidates = iter::repeat_with(|| index_of(random_u32()))
-            .take(DRAWS)
-            .filter(|index| *index != 0 && !self.quarantine.lock().indices.contains(index));
-        let claim = self.table.claim(candidates.map(u64::from))?;
-        // CAST: The number is one of the candidates.
-        let value = with_tag_of((claim.number() as u32) << TAG_BITS, random_u32());
+        let mut value = 0;
+        let candidates = iter::repeat_with(|| {
+            value = random_u32();
+            u64::from(index_of(value))
+        });
+        let claim = self
+            .table
+            .claim(candidates.take(DRAWS).filter(|&index| index != 0))?;
         Ok(Key {
             keys: self.clone(),
-            claim,
+            claim: Some(claim),
             value,
         })
     }
@@ -98,7 +108,8 @@ impl Keys {
 /// The first key of an object. Dropping it frees the index.
 pub(super) struct Key {
     keys: Arc<Keys>,
-    claim: Claim<Keyed>,
+    /// `None` only while it is dropped.
+    claim: Option<Claim<Keyed>>,
     value: u32,
 }
 
@@ -109,17 +120,22 @@ impl Key {
 
     /// Lets look-ups find `object`.
     pub(super) fn publish(&self, object: Keyed) {
-        self.claim.publish(object);
+        if let Some(claim) = &self.claim {
+            claim.publish(object);
+        }
     }
 }
 
 impl Drop for Key {
     fn drop(&mut self) {
+        if let Some(claim) = &self.claim {
+            claim.withdraw();
+        }
         let mut quarantine = self.keys.quarantine.lock();
         let oldest = quarantine.oldest;
         quarantine.oldest = oldest.wrapping_add(1) % QUARANTINE;
-        if let Some(place) = quarantine.indices.get_mut(oldest) {
-            *place = index_of(self.value);
+        if let Some(place) = quarantine.claims.get_mut(oldest) {
+            mem::swap(place, &mut self.claim);
         }
     }
 }

@@ -193,7 +193,7 @@ impl Directory {
     }
 
     /// A number that changes whenever a device gains or loses an address.
-    pub(super) fn generation(&self) -> u32 {
+    pub(in crate::driver) fn generation(&self) -> u32 {
         self.generation.load(Relaxed)
     }
 }

@@ -1,58 +1,83 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finds out when a process posts small requests faster than they can be sent one by one.
+//! Finds out when requests are posted faster than they can be sent one by one.
 //!
-//! Each doorbell sends its own request, so such a process never lets a batch build up. Its
-//! doorbells are left to the worker, for as long as that finds several requests at a time.
+//! A doorbell that sends its own request never lets a batch build up. So now and then a few
+//! doorbells in quick succession are left to the worker, and that goes on while they share its
+//! runs. Each try that fails doubles the wait for the next.
 
-use crate::transport::Instant;
+use crate::abstractions::time;
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
+};
 
-/// How many unsignalled requests in a row make a burst.
-const STREAK: u8 = 16;
+/// The fewest and the most doorbells between two tries.
+const MIN_INTERVAL: u32 = 16;
+const MAX_INTERVAL: u32 = 1024;
 
-/// How many runs in a row may find a single request before the burst is over.
-const GRACE: u8 = 4;
+/// How many doorbells in a row may get a run of their own: in a try, and once it has succeeded.
+const TRY: u32 = 3;
+const GRACE: u32 = 16;
 
 /// The pause, in nanoseconds, that ends a burst.
-const PAUSE: u64 = 500_000;
+const PAUSE: u64 = 2_000_000;
 
-#[derive(Default)]
+/// Racing doorbells can only make it misjudge.
 pub(super) struct Burst {
-    streak: u8,
-    /// How many requests this run has fetched.
-    fetched: u8,
-    /// The last of them is signalled, so the process may be waiting for it.
-    is_awaited: bool,
-    until: Instant,
+    /// The doorbells until the next try. Zero during one.
+    countdown: Atomic<u32>,
+    interval: Atomic<u32>,
+    credit: Atomic<u32>,
+    last_rung: Atomic<u64>,
 }
 
 impl Burst {
-    pub(super) fn note_post(&mut self, signalled: bool) {
-        self.fetched = self.fetched.saturating_add(1);
-        self.is_awaited = signalled;
+    pub(super) fn new() -> Self {
+        Self {
+            countdown: Atomic::new(MIN_INTERVAL),
+            interval: Atomic::new(MIN_INTERVAL),
+            credit: Atomic::new(0),
+            last_rung: Atomic::new(0),
+        }
     }
 
-    /// Notes a request of the peer's. In a conversation, each message is waited for.
-    pub(super) fn note_answer(&mut self) {
-        self.streak = 0;
+    /// Counts a doorbell, and says whether to leave it to the worker.
+    pub(super) fn defers(&self) -> bool {
+        if let Some(left) = self.countdown.load(Relaxed).checked_sub(1) {
+            self.countdown.store(left, Relaxed);
+            if left == 0 {
+                self.credit.store(TRY, Relaxed);
+                self.last_rung.store(time::now(), Relaxed);
+            }
+            return false;
+        }
+        let is_prompt = self.is_prompt();
+        if let Some(left) = self
+            .credit
+            .load(Relaxed)
+            .checked_sub(1)
+            .filter(|_| is_prompt)
+        {
+            self.credit.store(left, Relaxed);
+            return true;
+        }
+        let interval = self.interval.load(Relaxed);
+        self.countdown.store(interval, Relaxed);
+        self.interval
+            .store(interval.saturating_mul(2).min(MAX_INTERVAL), Relaxed);
+        false
     }
 
-    /// Ends a run. If it fetched anything, returns the time until which doorbells go to the worker.
-    pub(super) fn end_run(&mut self, now: Instant) -> Option<Instant> {
-        let is_prompt = now < self.until;
-        self.streak = match (core::mem::take(&mut self.fetched), self.streak) {
-            (0, _) => return None,
-            (2.., STREAK..) => STREAK + GRACE,
-            (_, STREAK) => 0,
-            (_, STREAK..) if is_prompt => self.streak.saturating_sub(1),
-            _ if is_prompt && !self.is_awaited => self.streak.saturating_add(1),
-            _ => 0,
-        };
-        self.until = Instant(now.0.saturating_add(PAUSE));
-        Some(if self.streak >= STREAK {
-            self.until
-        } else {
-            Instant(0)
-        })
+    /// Times a doorbell, and says whether it follows the last without a pause.
+    pub(super) fn is_prompt(&self) -> bool {
+        let now = time::now();
+        now.saturating_sub(self.last_rung.xchg(now, Relaxed)) < PAUSE
+    }
+
+    /// Notes that a doorbell found the worker called already.
+    pub(super) fn note_shared_run(&self) {
+        self.credit.store(GRACE, Relaxed);
+        self.interval.store(MIN_INTERVAL, Relaxed);
     }
 }

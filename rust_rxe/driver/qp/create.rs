@@ -3,6 +3,7 @@
 //! Creating a queue pair.
 
 use super::{
+    burst::Burst,
     engine::Engine,
     host::Resources,
     parcels::Parcels,
@@ -182,7 +183,6 @@ impl QpObject {
             )?,
             memory: Accessor::new(pd.clone()),
             held: Default::default(),
-            burst: Default::default(),
             address: None,
             access: Access::NONE,
             is_flushing: false,
@@ -202,7 +202,7 @@ impl QpObject {
             state: Atomic::new(QpState::Reset as u32),
             wanted: AtomicFlag::new(false),
             has_mail: AtomicFlag::new(false),
-            burst_until: Atomic::new(0),
+            burst: Burst::new(),
             pending_events: Atomic::new(0),
             engine <- new_spinlock_bh!(None),
             inbox <- new_spinlock_bh!(Parcels::default()),

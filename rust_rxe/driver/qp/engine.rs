@@ -157,9 +157,6 @@ impl Engine {
                 return Ok(());
             }
         }
-        if !packet.header.code.is_response() {
-            self.resources.burst.note_answer();
-        }
         let mut host = Host {
             packet: Some((arrival, packet.bytes.len())),
             ..Host::new(qp, &mut self.resources)
@@ -251,9 +248,6 @@ impl Engine {
             0 => {}
             1..BULK => self.pace = Pace::default(),
             _ => self.pace.note(sent.bytes, now.0),
-        }
-        if let Some(until) = self.resources.burst.end_run(now).filter(|_| qp.is_user) {
-            qp.burst_until.store(until.0, Relaxed);
         }
         self.is_put_off = sent.successor.is_some();
         if let Some(cpu) = sent.successor {

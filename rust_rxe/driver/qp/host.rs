@@ -3,7 +3,6 @@
 //! The queues, memory and network that the transport works with.
 
 use super::{
-    burst::Burst,
     parcels::{
         Held,
         PacketCopy, //
@@ -76,7 +75,6 @@ pub(super) struct Resources {
     pub(super) receive: WorkTable<Receive>,
     pub(super) memory: Accessor,
     pub(super) held: Held,
-    pub(super) burst: Burst,
     /// The peer of a connected queue pair.
     pub(super) address: Option<Address>,
     pub(super) access: Access,
@@ -136,9 +134,7 @@ impl transport::Host for Host<'_> {
     type Held = PacketCopy;
 
     fn fetch_send(&mut self, slot: usize) -> Option<SendRequest> {
-        let request = self.resources.sends.fetch(self.qp, slot)?;
-        self.resources.burst.note_post(request.signalled);
-        Some(request)
+        self.resources.sends.fetch(self.qp, slot)
     }
 
     fn execute_local(&mut self, slot: usize) -> Result<(), Denied> {

@@ -57,6 +57,7 @@ use crate::wire::{
     Packet,
     Qpn, //
 };
+use burst::Burst;
 use engine::Engine;
 use kernel::{
     cpu::CpuId,
@@ -119,8 +120,7 @@ pub(super) struct Qp {
     wanted: AtomicFlag,
     /// The inbox may have something. It is set before the note.
     has_mail: AtomicFlag,
-    /// Until this time, doorbells are left to the worker. Zero outside a [burst].
-    burst_until: Atomic<u64>,
+    burst: Burst,
     /// A bit for each [`QpEvent`] that the worker has yet to deliver.
     pending_events: Atomic<u32>,
     #[pin]
@@ -169,12 +169,29 @@ impl Qp {
 
     /// Has the worker run the queue pair. Works in any context.
     pub(super) fn run_later(self: &Arc<Self>) {
-        let _ = self
-            .device()
-            .stack
-            .queues
-            .data
-            .enqueue::<_, RUN>(self.clone());
+        self.call_worker();
+    }
+
+    /// Returns `false` if the worker had been called already.
+    fn call_worker(self: &Arc<Self>) -> bool {
+        let queue = &self.device().stack.queues.data;
+        queue.enqueue::<_, RUN>(self.clone()).is_ok()
+    }
+
+    /// Takes what has been posted. Works in any context.
+    fn ring(self: &Arc<Self>) {
+        // A kernel consumer posts from its completion handlers, which a run on the spot keeps on
+        // one CPU and a request at a time. So its doorbells would never show their burst.
+        let is_deferred = if self.is_user {
+            self.burst.defers()
+        } else {
+            self.burst.is_prompt()
+        };
+        if !is_deferred {
+            self.run_soon();
+        } else if !self.call_worker() {
+            self.burst.note_shared_run();
+        }
     }
 
     /// Has a softirq on `cpu` run the queue pair.

@@ -17,7 +17,6 @@ use crate::abstractions::rdma::{
     SendWork,
     UserData, //
 };
-use crate::abstractions::time;
 use crate::driver::{
     device::Device,
     quota::Share,
@@ -123,12 +122,7 @@ impl rdma::QueuePair<Device> for QpObject {
 
     fn ring_doorbell(&self) -> Result {
         self.qp.check_can_send()?;
-        let until = self.qp.burst_until.load(Relaxed);
-        if until != 0 && time::now() < until {
-            self.qp.run_later();
-        } else {
-            self.qp.run_soon();
-        }
+        self.qp.ring();
         Ok(())
     }
 
