@@ -97,6 +97,11 @@ def faults(testbed: Testbed) -> Iterator[Case]:
             (US, C, *MIXED),
             (fills_the_link, Target("least share", 0.5, baseline=None), *WITH_THE_C_PEER),
         )
+    small = Link(local_queue="tbf rate 50mbit burst 16k limit 16k")
+    half_its_rate = Target(BANDWIDTH, 25e6 / 8 / (1 << 20), baseline=None)
+    for verb in ("write", "read"):
+        stream = Bandwidth(testbed, verb, 2 << 20, small, first_guess=5)
+        yield Case(f"2 MiB {verb}, small local queue", stream, (US,), (half_its_rate,))
     yield Case(
         "write, clean link, busy CPUs",
         partial(resends_with_busy_cpus, testbed, Bandwidth(testbed, "write")),

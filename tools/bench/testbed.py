@@ -22,6 +22,8 @@ class Link:
     # A queue for both directions of a bridge between the hosts; "" is a clean bridge.
     faults: str | None = None
     one_device: bool = False
+    # A queue on the hosts' own interfaces.
+    local_queue: str | None = None
 
 
 class Testbed:
@@ -43,7 +45,7 @@ class Testbed:
             TCP: (None, None),
         }
         self._pairs: dict[tuple[str, int, bool], Pair] = {}
-        self._faults: dict[str, str] = {}
+        self._faults: dict[str, str | None] = {}
 
     def pair(self, contender: str, link: Link) -> Pair:
         key = (contender, link.mtu, link.faults is not None)
@@ -54,6 +56,10 @@ class Testbed:
         pair = self._pairs[key]
         if link.faults is None:
             pair.set_offloads(not link.frame_by_frame, gro=link.frame_by_frame)
+            if self._faults.get(pair.a.name) != link.local_queue:
+                for host in pair:
+                    host.shape(link.local_queue)
+                self._faults[pair.a.name] = link.local_queue
         elif self._faults.get(pair.a.name, "") != link.faults:
             pair.set_faults(link.faults or None)
             self._faults[pair.a.name] = link.faults

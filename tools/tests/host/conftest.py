@@ -41,6 +41,13 @@ def module():
     return Path(os.environ.get("MODULE") or CHECKOUT / "results/stock/rust_rxe.ko")
 
 
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    subprocess.run([CHECKOUT / "scripts/build-deb", folder], check=True)
+    return next(folder.glob("*.deb"))
+
+
 @pytest.fixture
 def checkout(tmp_path):
     return Checkout(copy_checkout(tmp_path / "checkout"))

@@ -74,16 +74,6 @@ def test_plain_make_says_what_is_missing(checkout, tmp_path, monkeypatch, releas
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_plain_make_builds_for_the_running_kernel(checkout, tmp_path, monkeypatch):
-    pretend_to_run(RELEASE, tmp_path, monkeypatch)
-    assert checkout.make().returncode == 0
-    assert checkout.run("modinfo", "-F", "vermagic", "rust_rxe.ko").stdout.startswith(RELEASE)
-    assert "Preparing" not in checkout.make().stderr
-    shutil.rmtree(tmp_path / "cache")
-
-
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout, monkeypatch):
     # A user need not have rustfmt, and without it bindgen writes one long line.

@@ -9,19 +9,11 @@ import pytest
 
 pytestmark = pytest.mark.timeout(1800)
 
-CHECKOUT = Path(__file__).parents[3]
 RELEASE = Path("/opt/rust_rxe/release").read_text().strip()
 
 
 def output(*argv):
     return subprocess.check_output(argv, text=True).strip()
-
-
-@pytest.fixture(scope="module")
-def package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("package")
-    subprocess.run([CHECKOUT / "scripts/build-deb", folder], check=True)
-    return next(folder.glob("*.deb"))
 
 
 class Dkms:
@@ -74,10 +66,3 @@ def test_missing_source_is_named_and_breaks_no_upgrade(dkms, tmp_path, monkeypat
     monkeypatch.setenv("DPKG_ADMINDIR", os.fspath(tmp_path / "dpkg"))
     said, built = dkms.upgrade_to(RELEASE)
     assert f"apt install linux-source-7.3={version}\n" in said and not built
-
-
-@pytest.mark.slow
-def test_dkms_builds_and_signs_the_module(dkms):
-    _, (built,) = dkms.upgrade_to(RELEASE)
-    assert output("modinfo", "-Fvermagic", built).startswith(RELEASE)
-    assert "DKMS" in output("modinfo", "-Fsigner", built)

@@ -113,7 +113,8 @@ class Lab:
 @pytest.fixture(scope="session")
 def lab(request):
     options = request.config.option
-    lab = Lab(Module(options.module), options.driver)
+    # A full GID table makes every new device and namespace several times slower.
+    lab = Lab(Module(options.module, max_gid=32), options.driver)
     finds_leaks = kernel.KMEMLEAK.exists()
     if finds_leaks:
         kernel.KMEMLEAK.write_text("scan=off")

@@ -5,10 +5,10 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from harness import recipes
 from harness.process import Process, run
 from harness.verbs import pattern
 
-from consumers import recipes
 from consumers.storage import QUICK_WITHOUT_C
 
 NFSD = Path("/proc/fs/nfsd")

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
+from harness import recipes
 from harness.process import Process, wait_until
 
-from consumers import recipes
 from consumers.storage import CONFIGFS, compare_blocks, wait_for_disk
 
 pytestmark = pytest.mark.debug

@@ -8,7 +8,7 @@ import struct
 import threading
 
 import pytest
-from harness import programs
+from harness import programs, recipes
 from harness.packets import Capture
 from harness.process import Failure, run, wait_until
 from harness.verbs import Endpoint, connect, finish_transfer, start_transfer, transfer
@@ -283,30 +283,22 @@ def test_an_unprivileged_container_on_a_macvlan(network, driver):
     pair = network.pair(driver, driver)
     pair.b.ip(f"address add {UPPER[1]}/24 dev eth0")
     pair.b.device.gid_index(UPPER[1])
-    container = pair.a.start(
-        *NOBODY, "unshare", "--map-root-user", "--mount", "--net", "sh", "-c", "echo in; sleep 600"
-    )
-    container.wait_for_output("in")
-    pair.a.ip(f"link add inside link eth0 netns {container.pid} type macvlan mode bridge")
-    enter = ("nsenter", "--target", container.pid, "--user", "--mount", "--net")
-    run(
-        *enter,
-        "ip",
-        "-batch",
-        "-",
-        stdin=f"link set inside up\naddr add {UPPER[0]}/24 dev inside\n",
-    )
+    container = pair.a.start(*NOBODY, *recipes.command("Start a container"))
+    container.wait_for_output("\n")
+    pid = container.output.strip().removeprefix("PID=")
+    variables = {"PID": pid, "ADDRESS": UPPER[0], "SERVER": UPPER[1]}
+    pair.a.run(*recipes.command("Give it an interface"), env=variables)
     pair.a.device.gid_index(UPPER[0])
 
-    def in_container(server_argv, port, *client_argv):
-        client = (*DEFAULT_MEMLOCK, *enter, *client_argv)
-        listens = programs.listens_on_cm
-        return programs.finish_both(
-            programs.start_both(pair.a, client, pair.b, server_argv, port, listens)
-        )[0]
+    def run_against(server_argv, port, *client_argv):
+        client, listens = (*DEFAULT_MEMLOCK, *client_argv), programs.listens_on_cm
+        started = programs.start_both(pair.a, client, pair.b, server_argv, port, listens, variables)
+        return programs.finish_both(started)[0]
 
-    ping = ("rping", "-a", UPPER[1], "-p", 7176, "-C", 3, "-V", "-v")
-    assert in_container((*ping, "-s"), 7176, *ping, "-c").count("ping data") == 3
+    server = ("rping", "-s", "-a", UPPER[1], "-C", 3)
+    output = run_against(server, 7174, *recipes.command("Use the device in it"))
+    assert output.count("ping data") == 3
+    enter = ("nsenter", "--target", pid, "--user", "--mount", "--net")
     stream = ("ib_write_bw", "-R", "-F", "-n", 20, "-p", 7177, "-d")
-    output = in_container((*stream, pair.b.device), 7177, *stream, pair.a.device, UPPER[1])
+    output = run_against((*stream, pair.b.device), 7177, *enter, *stream, pair.a.device, UPPER[1])
     assert programs.perftest_row(output)[1] == 20

@@ -74,8 +74,9 @@ def meminfo(field: str) -> int:
 class Module:
     """rust_rxe.ko, and the parameters that it is loaded with."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, **usual: object) -> None:
+        """`usual` parameters go with every load that does not set them to None."""
+        self.path, self._usual = path, usual
         self.parameters: dict[str, object] = {}
 
     @staticmethod
@@ -85,7 +86,8 @@ class Module:
 
     def load(self, **parameters: object) -> None:
         self.load_dependencies(self.path)
-        run("insmod", self.path, *(f"{name}={value}" for name, value in parameters.items()))
+        given = (self._usual | parameters).items()
+        run("insmod", self.path, *(f"{name}={value}" for name, value in given if value is not None))
         self.parameters = parameters
 
     def unload(self) -> None:

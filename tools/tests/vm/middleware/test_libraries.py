@@ -5,8 +5,7 @@ import re
 import shlex
 
 import pytest
-from consumers import recipes
-from harness import programs
+from harness import programs, recipes
 from verbs.support import BUILT
 
 from middleware.traffic import over_rdma

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Compare-and-swap, fetch-and-add, ATOMIC_WRITE and FLUSH."""
 
+import mmap
+
 import pytest
 from harness.packets import Capture, Injector, Op, atomic_eth, packet
 from harness.process import wait_until
@@ -93,6 +95,18 @@ def outcome(a, builder, *arguments):
     builder(*arguments)
     a.qp.wr_complete()
     return a.poll()[0]
+
+
+def test_atomic_write_and_flush_reach_an_absent_page(pair):
+    a, b = extended(pair)
+    b.memory.madvise(mmap.MADV_DONTNEED)
+    region = MR(b.pd, 4096, WITH_FLUSH | e.IBV_ACCESS_ON_DEMAND, address=b.address)
+    faults = b.device.counter("odp_faults")
+    flush = (region.rkey, b.address, 16, e.IBV_FLUSH_GLOBAL, e.IBV_FLUSH_RANGE)
+    assert outcome(a, a.qp.wr_flush, *flush).status == e.IBV_WC_SUCCESS
+    done = outcome(a, a.qp.wr_atomic_write, region.rkey, b.address + 8, b"12345678")
+    assert done.status == e.IBV_WC_SUCCESS and b.device.counter("odp_faults") > faults
+    assert b.memory[:24] == bytes(8) + b"12345678" + bytes(8)
 
 
 def test_atomic_write(any_pair):

@@ -51,6 +51,7 @@ WORKING_FLAGS = (
 
 
 def test_no_default_is_below_the_c_drivers(lab):
+    lab.reload(max_gid=None)
     ours, theirs = (End(host).context for host in lab.pair("us-c"))
     names = [
         *LIMITS,
@@ -250,6 +251,7 @@ def test_the_longest_message(lab, operation):
 
 @pytest.mark.slow
 def test_a_full_gid_table(lab, network):
+    lab.reload(max_gid=None)
     pair = network.pair(lab.driver, lab.driver)
     a, b = ends(pair, version=6)
     size = a.context.query_port(1).gid_tbl_len
