@@ -579,6 +579,18 @@ HELPER(int, skb_iif, const struct sk_buff *skb)
 	return skb->skb_iif;
 }
 
+#ifdef CONFIG_NET_RX_BUSY_POLL
+HELPER(void, sk_set_ll_usec, struct sock *sk, unsigned int usec)
+{
+	WRITE_ONCE(sk->sk_ll_usec, usec);
+}
+#endif
+
+HELPER(void, sk_set_data_ready, struct sock *sk, void (*data_ready)(struct sock *))
+{
+	WRITE_ONCE(sk->sk_data_ready, data_ready);
+}
+
 HELPER(u32, softnet_input_queue_head, unsigned int cpu)
 {
 	return READ_ONCE(per_cpu(softnet_data, cpu).input_queue_head);

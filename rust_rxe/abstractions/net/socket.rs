@@ -106,10 +106,10 @@ impl Socket {
         // once for each. The hook is set after the data that it reads.
         to_result(unsafe {
             #[cfg(CONFIG_NET_RX_BUSY_POLL)]
-            (&raw mut (*sk).sk_ll_usec).write_volatile(0);
+            bindings::sk_set_ll_usec(sk, 0);
             bindings::sock_set_rcvbuf(sk, RECEIVE_BUFFER);
             bindings::rcu_assign_sk_user_data(sk, receiver.cast_mut().cast());
-            (&raw mut (*sk).sk_data_ready).write_volatile(Some(Self::data_ready::<T>));
+            bindings::sk_set_data_ready(sk, Some(Self::data_ready::<T>));
             bindings::setsockopt(
                 socket,
                 bindings::SOL_UDP as c_int,
