@@ -17,6 +17,15 @@ _REPORT = re.compile(
     r"|unregister_netdevice: waiting|suspected memory leak|rust_kernel: panicked"
 )
 
+# nvmet_rdma takes nvmet_config_sem and rdma_cm's handler_mutex in both orders: once for a command
+# that arrives before its connection's event, and once as a port is removed. No driver takes part.
+_NVMETS_OWN_CYCLE = re.compile(
+    r"WARNING: possible circular locking(?:(?!</TASK>|-> #2|\[rust_rxe\]).)*?"
+    r"-> #1 \((?:&id_priv->handler_mutex|nvmet_config_sem)\)(?:(?!</TASK>|\[rust_rxe\]).)*?"
+    r"-> #0 \((?:&id_priv->handler_mutex|nvmet_config_sem)\)(?:(?!\[rust_rxe\]).)*?</TASK>",
+    re.DOTALL,
+)
+
 
 def require_virtual_machine() -> None:
     if "virtme_hostname=" not in Path("/proc/cmdline").read_text():
@@ -44,7 +53,8 @@ class KernelLog:
 
     def reports(self) -> list[str]:
         """The lines that show a warning, an oops, a hang or a leak."""
-        return [line for line in self.lines() if _REPORT.search(line)]
+        lines = _NVMETS_OWN_CYCLE.sub("", "\n".join(self.lines())).splitlines()
+        return [line for line in lines if _REPORT.search(line)]
 
     def clear(self) -> None:
         self.lines()
