@@ -24,6 +24,7 @@ pub(crate) enum Kind {
     /// In a softirq, on the CPU that queued them.
     BottomHalf,
     /// In a thread on any CPU, ahead of processes, and even while memory is being reclaimed.
+    /// The thread's priority and CPUs can be set in sysfs.
     Reclaim,
     /// In a thread on any CPU.
     Thread,
@@ -47,7 +48,12 @@ impl OwnedQueue {
     pub(crate) fn new(name: &CStr, kind: Kind) -> Result<Self> {
         let flags = match kind {
             Kind::BottomHalf => bindings::WQ_BH | bindings::WQ_PERCPU,
-            Kind::Reclaim => bindings::WQ_UNBOUND | bindings::WQ_MEM_RECLAIM | bindings::WQ_HIGHPRI,
+            Kind::Reclaim => {
+                bindings::WQ_UNBOUND
+                    | bindings::WQ_MEM_RECLAIM
+                    | bindings::WQ_HIGHPRI
+                    | bindings::WQ_SYSFS
+            }
             Kind::Thread => bindings::WQ_UNBOUND,
         };
         // SAFETY: `name` is a C string, which the call copies.

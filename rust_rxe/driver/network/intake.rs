@@ -117,6 +117,7 @@ impl Lane {
     }
 
     fn drain(self: &Arc<Self>, patience: Patience) {
+        let mut is_for_device = false;
         for _ in 0..BUDGET {
             let mut waiting = self.waiting.lock();
             let Some(datagrams) = waiting.queue.pop() else {
@@ -124,9 +125,18 @@ impl Lane {
                 return;
             };
             drop(waiting);
-            receive::process(&self.directory, &datagrams, patience);
+            is_for_device = receive::process(&self.directory, &datagrams, patience);
         }
-        self.drain_in_worker();
+        // All but a stream stays on this CPU, where it holds back a sender that has no window.
+        // Once the devices have gone the queue is drained, and a softirq may not add to it then.
+        let stays = matches!(patience, Patience::None)
+            && is_for_device
+            && !self.waiting.lock().pace.is_streaming(time::now());
+        if stays {
+            self.drain_in_softirq();
+        } else {
+            self.drain_in_worker();
+        }
     }
 }
 

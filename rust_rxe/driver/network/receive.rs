@@ -143,15 +143,17 @@ pub(super) fn count_overflow(directory: &Directory, datagrams: &Datagrams) {
     }
 }
 
-/// Hands the packets of a batch to their queue pairs. Interrupts must be on.
-pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Patience) {
+/// Hands the packets of a batch to their queue pairs, and says whether it was for a device.
+/// Interrupts must be on.
+pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Patience) -> bool {
     let Some((envelope, place, owner)) = destination(directory, datagrams) else {
-        return;
+        return false;
     };
     let counters = &owner.device.counters;
     let pseudo_header = PseudoHeader::new(datagrams.headers());
     if pseudo_header.is_none() {
-        return counters.add(Counter::Malformed, datagrams.count());
+        counters.add(Counter::Malformed, datagrams.count());
+        return true;
     }
     let mut scratch = directory.scratch.local().lock();
     let mut packets = Packets {
@@ -171,7 +173,8 @@ pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Pa
         vlan: None,
     };
     if envelope.destination.is_multicast() {
-        return to_group(directory, place, &arrival, &mut packets);
+        to_group(directory, place, &arrival, &mut packets);
+        return true;
     }
 
     let mut next = packets.next();
@@ -194,6 +197,7 @@ pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Pa
             }
         };
     }
+    true
 }
 
 /// The queue pair with `number`, if its device has the address; and the VLAN of that address.

@@ -81,7 +81,7 @@ pub(super) struct Engine {
     backlog: Parcels,
     /// The worker has been asked to resolve the pending fault.
     is_faulting: bool,
-    /// Packets that are due have been left to another CPU, or to the worker.
+    /// Packets that are due have been left to another CPU, or to a later run.
     is_put_off: bool,
     pace: Pace,
     timer: Pin<KBox<Timer<Qp>>>,
@@ -249,7 +249,7 @@ impl Engine {
             1..BULK => self.pace = Pace::default(),
             _ => self.pace.note(sent.bytes, now.0),
         }
-        self.is_put_off = sent.successor.is_some();
+        self.is_put_off = sent.successor.is_some() || progress == Progress::More;
         if let Some(cpu) = sent.successor {
             qp.run_on(cpu);
         }
@@ -272,9 +272,12 @@ impl Engine {
 
     /// Sends what was put off. The peer may be waiting for that last ACK.
     pub(super) fn settle(&mut self, qp: &Arc<Qp>) {
-        if self.is_put_off {
-            self.egress.forget_order();
-            self.run(qp);
+        // Requests can use up a whole run, but then the responder goes first in the next.
+        for _ in 0..2 {
+            if self.is_put_off {
+                self.egress.forget_order();
+                self.run(qp);
+            }
         }
     }
 

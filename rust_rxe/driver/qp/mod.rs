@@ -5,7 +5,8 @@
 //! One thread at a time owns a queue pair, by holding its engine's lock. Whoever brings work (a
 //! doorbell, a packet, the timer) tries the lock, and runs the queue pair on the spot, within a
 //! budget. Whoever finds it owned leaves a note, which the owner reads after it has let go. What
-//! is left over, and what cannot run in the caller's context, goes to a worker.
+//! is left over, and what cannot run in the caller's context, goes to a worker. Only a verb, or a
+//! worker that brings a stream or an event, waits for the lock.
 
 mod burst;
 mod create;
@@ -289,7 +290,7 @@ impl Qp {
 /// What to do with packets that find their queue pair owned.
 #[derive(Clone, Copy)]
 pub(super) enum Patience {
-    /// Leave copies. A softirq may have interrupted the owner's own transmission.
+    /// Leave copies. A softirq should not spin through another CPU's whole run.
     None,
     /// Wait, which for a stream is cheaper than copying.
     Wait,
