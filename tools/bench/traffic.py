@@ -74,6 +74,7 @@ class Bandwidth:
         self._first_rate = min(first_guess * MIB / size, 15000)
         self._rates: dict[str, float] = {}
 
+    @programs.again_if_outrun
     def __call__(self, contender: str) -> Sample:
         pair = self._testbed.pair(contender, self._link)
         if contender == TCP:

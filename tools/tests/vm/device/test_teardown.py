@@ -64,8 +64,17 @@ def own_pair(network, driver):
 def test_killing_a_program(pair, victim):
     idle = [objects(host.device) for host in pair], rings()
     before = pair.b.device.counter("rcvd_pkts")
-    started = programs.start_perftest(pair.a, pair.b, "ib_write_bw", "-D", 100, "-q", 4, cm=True)
-    started[0].wait_for(lambda: pair.b.device.counter("rcvd_pkts") > before + 2000, "traffic")
+
+    @programs.again_if_outrun
+    def stream():
+        both = programs.start_perftest(pair.a, pair.b, "ib_write_bw", "-D", 100, "-q", 4, cm=True)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(both[1].kill)
+            both[0].wait_for(lambda: pair.b.device.counter("rcvd_pkts") > before + 2000, "traffic")
+            on_failure.pop_all()
+        return both
+
+    started = stream()
     started[victim].kill()
     if victim == 1:
         assert started[0].wait(30, check=False).status != 0

@@ -3,6 +3,7 @@
 output is checked too."""
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,9 @@ from harness.process import Failure, Process
 
 # A new port for every run: the last one may still be in TIME_WAIT.
 _ports = itertools.cycle(range(20000, 30000))
+
+# What perftest prints if nobody listens, on RoCE and on iWARP.
+_NO_LISTENER = re.compile(r"RDMA_CM_EVENT_REJECTED; error: (8|-111)\.")
 
 
 def new_port() -> int:
@@ -127,6 +131,25 @@ def cm_example(client: Host, server: Host, program: str, version: int = 4) -> No
     _expect(all("data transfers complete" in o and "status 0" in o for o in outputs), outputs)
 
 
+def again_if_outrun[**P, T](action: Callable[P, T]) -> Callable[P, T]:
+    """Repeats an action once if it loses perftest's own race.
+
+    With -R, the server listens for a second connection only as the client makes it. A client that
+    comes first is refused by the kernel's connection manager, and crashes as it tries again.
+    """
+
+    @functools.wraps(action)
+    def repeating(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return action(*arguments, **keywords)
+        except Failure as failure:
+            if not _NO_LISTENER.search(str(failure)):
+                raise
+        return action(*arguments, **keywords)
+
+    return repeating
+
+
 def start_perftest(
     client: Host,
     server: Host,
@@ -159,6 +182,7 @@ def perftest_row(output: str) -> list[float]:
     return [float(figure) for figure in rows[-1].split()]
 
 
+@again_if_outrun
 def perftest(
     client: Host,
     server: Host,
