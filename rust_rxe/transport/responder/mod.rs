@@ -295,7 +295,6 @@ impl Responder {
     fn release_held(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
         let mut gap_filled = false;
         while self.expected == Expected::Held {
-            cx.spend()?;
             let psn = self.psn;
             let copy = cx.host.release(Stream::Requests, psn);
             let Some(Ok(packet)) = copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) else {
@@ -315,6 +314,8 @@ impl Responder {
                 break;
             }
             gap_filled = true;
+            // Only progress is charged: a packet that waits for a reply must leave it the budget.
+            cx.spend()?;
         }
         Ok(())
     }

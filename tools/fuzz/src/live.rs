@@ -320,6 +320,10 @@ pub(crate) fn responder_seeds() -> Vec<Vec<u8>> {
         0,
         &[packet(0x0c, 0, 2, 6, 0), packet(0x0c, -3, 2, 6, 0)],
     ));
+    // With one reply slot and a budget of one, a READ waits for the slot of the one before.
+    let mut crowded = script(0, &[packet(0x0c, 0, 2, 6, 0), packet(0x0c, 0, 2, 6, 0)]);
+    (crowded[2], crowded[9], crowded[SETTINGS]) = (2, 1, BATCHED);
+    seeds.push(crowded);
     seeds
 }
 
