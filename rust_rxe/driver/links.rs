@@ -67,6 +67,20 @@ impl ExitListener for Links {
             .qps
             .values()
             .for_each(|qp| qp.forget_route(namespace));
+
+        // The core shows each device in every namespace, but does not keep a namespace alive while
+        // it takes a device out of it. Its last event would go to a socket that has been freed.
+        let device_from = |serial| {
+            let devices = self.0.devices.lock();
+            let cursor = devices.cursor_lower_bound(&serial)?;
+            let (&serial, device) = cursor.current();
+            Some((serial, device.clone()))
+        };
+        let mut next = 0;
+        while let Some((serial, device)) = device_from(next) {
+            device.wait_for_unregistration();
+            next = serial.saturating_add(1);
+        }
     }
 }
 

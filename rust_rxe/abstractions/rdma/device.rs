@@ -30,7 +30,7 @@ use kernel::{
             ARef,
             AlwaysRefCounted, //
         },
-        Arc,
+        Arc, Mutex,
     },
     types::Opaque,
 };
@@ -188,6 +188,15 @@ impl Device {
     pub(crate) fn registered(&self) -> Option<Registered<'_>> {
         // SAFETY: By the invariant.
         unsafe { bindings::ib_device_try_get(self.0.get()) }.then(|| Registered(self))
+    }
+
+    /// Sleeps for as long as anyone is in the middle of unregistering the device.
+    pub(crate) fn wait_for_unregistration(&self) {
+        // SAFETY: The core initialises the mutex as it allocates the device, and destroys it with
+        // the last reference.
+        let lock =
+            unsafe { Mutex::from_raw((&raw mut (*self.0.get()).unregistration_lock).cast()) };
+        drop(lock.lock());
     }
 }
 

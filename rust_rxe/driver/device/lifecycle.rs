@@ -294,6 +294,14 @@ impl Device {
         let _ = self.stack.queues.control.enqueue(self.clone());
     }
 
+    /// Sleeps until an unregistration that has begun, if any, has ended.
+    pub(in crate::driver) fn wait_for_unregistration(&self) {
+        let core = self.core.lock().clone();
+        if let Some(core) = core {
+            core.wait_for_unregistration();
+        }
+    }
+
     /// Unregisters the device, or waits until that is done, and forgets it.
     pub(in crate::driver) fn remove(&self) {
         let mut registration = self.registration.lock();

@@ -43,7 +43,8 @@ def test_data_is_intact(bridged, version, fault):
     bridged.set_faults(FAULTS[fault])
     sent = [host.packets_sent() for host in bridged]
     for seed, operation in enumerate(OPERATIONS):
-        transfer(a, b, operation, 30001, count=12, seed=seed)
+        # Under reordering the C driver asks for each READ response some 70 times, of any peer.
+        transfer(a, b, operation, 30001, count=12, seed=seed, timeout=300)
     assert all(
         host.packets_sent() > before + 300 for host, before in zip(bridged, sent, strict=True)
     )

@@ -297,3 +297,21 @@ def test_teardown_races_with_itself_and_with_creation(lab, network, rounds):
         end.abandon()
     wait_until(lambda: rings() <= before, "every ring to be freed")
     lab.module.unload()
+
+
+# Ends, and takes its namespace along, as soon as the core begins to remove the device from that.
+WATCH_GIDS = """mount -t sysfs none /sys && cd "/sys/class/infiniband/$1/ports/1" &&
+echo watching && while [ -e gids/0 ] && [ -e gid_attrs/ndevs/0 ]; do :; done"""
+
+
+def test_another_namespace_dies_while_a_link_is_deleted(lab, network):
+    # The core shows a device in every namespace, and a full GID table makes that slow to undo.
+    lab.reload(max_gid=None)
+    host, _ = network.pair(RUST, None)
+    host.delete_device()
+    for _ in range(2):
+        device = host.add_device(RUST)
+        bystander = Process("unshare", "--net", "--mount", "sh", "-c", WATCH_GIDS, "sh", device)
+        bystander.wait_for_output("watching", 120)
+        host.delete_device(device)
+        bystander.wait()

@@ -15,14 +15,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from harness.kernel import Module
-from harness.process import Process, run, wait_until
+from harness.kernel import C, Module
+from harness.process import Failure, Process, run, wait_until
 
 DEVICES = Path("/sys/class/infiniband")
 
 # Every host has addresses of its own, so that shared networks can stand side by side.
 _host_numbers = itertools.cycle(range(1, 255))
 _numbers_in_use: set[int] = set()
+_witness_numbers = itertools.count()
+
+
+def _delete_namespace(name: str) -> None:
+    """Leaves an interface here, which goes when the kernel gets round to the namespace."""
+    witness = f"link add dying{next(_witness_numbers)} type veth peer name witness netns {name}"
+    run("ip", "-batch", "-", stdin=f"{witness}\nnetns delete {name}\n")
+
+
+def _wait_for_dying_namespaces() -> None:
+    """The RDMA core can crash if any namespace dies while a C device is being deleted."""
+    interfaces = Path("/sys/class/net")
+    try:
+        wait_until(lambda: not any(interfaces.glob("dying*")), "namespaces to die")
+    except Failure:
+        # Something still uses these, so they are not about to die.
+        for witness in interfaces.glob("dying*"):
+            run("ip", "link", "delete", witness.name, check=False)
 
 
 class Device:
@@ -173,6 +191,8 @@ class Host:
 
     def delete_device(self, device: Device | None = None) -> None:
         device = device or self.device
+        if self.driver == C:
+            _wait_for_dying_namespaces()
         self.run("rdma", "link", "delete", device)
         self.devices.remove(device)
 
@@ -181,6 +201,8 @@ class Host:
 
     def delete_devices(self) -> None:
         for device in list(filter(Device.exists, self.devices)):
+            if self.driver == C:
+                _wait_for_dying_namespaces()
             # It may be on its way out already, with its netdev. `close` waits until it has gone.
             self.run("rdma", "link", "delete", device, check=False)
 
@@ -217,7 +239,7 @@ class Host:
     def close(self) -> None:
         if self.path.exists():
             self.delete_devices()
-            run("ip", "netns", "delete", self.name)
+            _delete_namespace(self.name)
         wait_until(lambda: not any(map(Device.exists, self.devices)), f"{self}'s devices to go")
         _numbers_in_use.discard(self.number)
 
