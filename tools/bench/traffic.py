@@ -16,7 +16,7 @@ from bench.model import BANDWIDTH, CPU, MEDIAN, RATE, SIW, TAIL, TCP, Sample
 from bench.testbed import Link, Testbed
 
 MIB = 1 << 20
-TIMEOUT = 45
+TIMEOUT = 180
 
 
 def busy_seconds() -> float:
@@ -74,7 +74,7 @@ class Bandwidth:
         self._first_rate = min(first_guess * MIB / size, 15000)
         self._rates: dict[str, float] = {}
 
-    @programs.again_if_outrun
+    @programs.again_if_perftest_trips
     def __call__(self, contender: str) -> Sample:
         pair = self._testbed.pair(contender, self._link)
         if contender == TCP:
@@ -90,6 +90,8 @@ class Bandwidth:
         busy_cpus = _busy_cpus(started[0], pair.a)
         output, _ = programs.finish_both(started, 2)
         *_, bandwidth, millions = programs.perftest_row(output)
+        if millions == 0:
+            raise Failure(f"perftest measured nothing:\n{output}")
         self._rates[contender] = millions * 1e6
         if self._size <= 64:
             return {BANDWIDTH: bandwidth, RATE: millions * 1e6}

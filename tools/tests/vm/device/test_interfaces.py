@@ -290,7 +290,7 @@ def test_an_unprivileged_container_on_a_macvlan(network, driver):
     pair.a.run(*recipes.command("Give it an interface"), env=variables)
     pair.a.device.gid_index(UPPER[0])
 
-    @programs.again_if_outrun
+    @programs.again_if_perftest_trips
     def run_against(server_argv, port, *client_argv):
         client, listens = (*DEFAULT_MEMLOCK, *client_argv), programs.listens_on_cm
         started = programs.start_both(pair.a, client, pair.b, server_argv, port, listens, variables)

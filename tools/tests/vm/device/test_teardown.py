@@ -65,7 +65,7 @@ def test_killing_a_program(pair, victim):
     idle = [objects(host.device) for host in pair], rings()
     before = pair.b.device.counter("rcvd_pkts")
 
-    @programs.again_if_outrun
+    @programs.again_if_perftest_trips
     def stream():
         both = programs.start_perftest(pair.a, pair.b, "ib_write_bw", "-D", 100, "-q", 4, cm=True)
         with contextlib.ExitStack() as on_failure:

@@ -15,8 +15,8 @@ from harness.process import Failure, Process
 # A new port for every run: the last one may still be in TIME_WAIT.
 _ports = itertools.cycle(range(20000, 30000))
 
-# What perftest prints if nobody listens, on RoCE and on iWARP.
-_NO_LISTENER = re.compile(r"RDMA_CM_EVENT_REJECTED; error: (8|-111)\.")
+# What perftest prints if nobody listens, on RoCE and on iWARP, and if it cannot time its clock.
+_OWN_FAULT = re.compile(r"RDMA_CM_EVENT_REJECTED; error: (8|-111)\.|Correlation coefficient")
 
 
 def new_port() -> int:
@@ -131,11 +131,12 @@ def cm_example(client: Host, server: Host, program: str, version: int = 4) -> No
     _expect(all("data transfers complete" in o and "status 0" in o for o in outputs), outputs)
 
 
-def again_if_outrun[**P, T](action: Callable[P, T]) -> Callable[P, T]:
-    """Repeats an action once if it loses perftest's own race.
+def again_if_perftest_trips[**P, T](action: Callable[P, T]) -> Callable[P, T]:
+    """Repeats an action once if it fails by perftest's own fault.
 
     With -R, the server listens for a second connection only as the client makes it. A client that
     comes first is refused by the kernel's connection manager, and crashes as it tries again.
+    And if the virtual CPU is preempted while perftest calibrates its clock, it reports a rate of 0.
     """
 
     @functools.wraps(action)
@@ -143,7 +144,7 @@ def again_if_outrun[**P, T](action: Callable[P, T]) -> Callable[P, T]:
         try:
             return action(*arguments, **keywords)
         except Failure as failure:
-            if not _NO_LISTENER.search(str(failure)):
+            if not _OWN_FAULT.search(str(failure)):
                 raise
         return action(*arguments, **keywords)
 
@@ -182,7 +183,7 @@ def perftest_row(output: str) -> list[float]:
     return [float(figure) for figure in rows[-1].split()]
 
 
-@again_if_outrun
+@again_if_perftest_trips
 def perftest(
     client: Host,
     server: Host,
