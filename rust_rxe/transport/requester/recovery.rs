@@ -66,6 +66,8 @@ struct Repair {
     /// How far the requester had got when the repair began.
     sent: Sequence,
     began: Instant,
+    /// The gap was filled by a response that was only late.
+    needless: bool,
     /// How many repairs before this one each ended where the next gap began.
     streak: u8,
 }
@@ -96,6 +98,13 @@ impl Recovery {
 
     pub(super) fn note_nak(&mut self, sequence: Sequence) {
         self.nak = self.nak.max(Some(sequence));
+    }
+
+    /// Notes a response that does not start a reply, and so answers no repeat from `sequence`.
+    pub(super) fn note_late(&mut self, sequence: Sequence) {
+        if let Some(repair) = &mut self.repair {
+            repair.needless |= repair.start == sequence;
+        }
     }
 
     pub(super) fn is_repairing(&self) -> bool {
@@ -240,6 +249,7 @@ impl Requester {
             end,
             sent: self.sent,
             began: cx.now,
+            needless: false,
             streak,
         });
         let patience = self.patience();
@@ -257,7 +267,9 @@ impl Requester {
         // A repair that had to wait in a queue shows that a full queue lost the packet. One that
         // was needless, after reordering, ends sooner than any round trip.
         let took = now.since(repair.began);
-        self.round_trip.smooth(took.max(1));
+        if !repair.needless {
+            self.round_trip.smooth(took.max(1));
+        }
         if took > self.round_trip.unqueued() {
             self.window.shrink(repair.start, self.sent);
         }

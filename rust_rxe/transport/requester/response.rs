@@ -43,6 +43,11 @@ impl Requester {
         let sequence = self.acked.plus(header.psn.since(self.acked.psn()));
         if sequence >= self.sent || self.held.contains(sequence) {
             cx.host.count(Counter::UnexpectedResponse);
+            if header.code.kind() == Kind::ReadResponse {
+                // The peer is busy with what was asked for twice. A probe would add to that.
+                let patience = self.patience();
+                self.timers.put_off_probe(cx.now, patience);
+            }
         } else if header.code.kind() == Kind::Acknowledge {
             self.receive_acknowledgement(header, sequence, cx);
         } else {
@@ -121,6 +126,9 @@ impl Requester {
             self.queue.fail_now(entry.index, failure);
         } else if sequence == self.acked {
             let before = self.acked;
+            if !header.code.position().starts() {
+                self.recovery.note_late(sequence);
+            }
             self.place(packet, &entry, cx)?;
             // Until a part ends, the rest of a gap may only be late.
             self.recovery.suspect(header.code.position().ends());

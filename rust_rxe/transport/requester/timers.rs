@@ -85,6 +85,13 @@ impl Timers {
         }
     }
 
+    /// Starts the wait for a probe afresh, if one is due.
+    pub(super) fn put_off_probe(&mut self, now: Instant, patience: u64) {
+        if self.probe.is_some() {
+            self.arm_probe(now, patience);
+        }
+    }
+
     /// Starts to wait as long as an RNR NAK asks. Returns `false` if no retry is left.
     pub(super) fn wait(&mut self, now: Instant, timer: u8, attributes: &Attributes) -> bool {
         if attributes.rnr_retry != RNR_FOR_EVER && self.rnr_retries >= attributes.rnr_retry {

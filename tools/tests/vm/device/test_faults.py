@@ -61,6 +61,17 @@ def test_a_lost_packet_is_resent_without_those_after_it(bridged):
     assert 0 < a.device.counter("tx_resent_packets") - before < 10 * lost
 
 
+@pytest.mark.parametrize("pairing", ["us-c"])
+def test_repeated_reads_do_not_swamp_a_slow_responder(bridged):
+    # The C driver answers every repeat in turn, so each one delays the rest.
+    a, b = connected(bridged, size=8 << 20, depth=128, timeout=16)
+    bridged.set_faults("netem delay 1ms reorder 1%")
+    before = a.device.counter("rx_unexpected_response")
+    transfer(a, b, "read", 1 << 16, count=128, timeout=300)
+    needed = (8 << 20) // 1024
+    assert a.device.counter("rx_unexpected_response") - before < needed // 2
+
+
 @pytest.fixture
 def queued(lab):
     """A pair whose sending interfaces a test may shape."""
