@@ -107,8 +107,10 @@ impl Recovery {
         }
     }
 
-    pub(super) fn is_repairing(&self) -> bool {
-        self.repair.is_some()
+    /// Whether the peer answers a new request only after a repair.
+    pub(super) fn holds_up_requests(&self) -> bool {
+        self.repair
+            .is_some_and(|repair| repair.method != Method::Responses)
     }
 
     /// Whether the answer to the packet that ends at `end` finishes a repair.
@@ -203,7 +205,7 @@ impl Requester {
     /// Plans a repair, if the packet at `acked` seems lost and none is under way.
     #[inline]
     pub(super) fn look_for_loss(&mut self, cx: &mut Context<'_, impl Host>) {
-        if !self.recovery.suspect || self.recovery.is_repairing() {
+        if !self.recovery.suspect || self.recovery.repair.is_some() {
             return;
         }
         self.recovery.suspect = false;
@@ -389,6 +391,9 @@ impl Requester {
 
     fn note_loss(&mut self) {
         self.recovery.lossy_until = self.sent.plus(LOSSY_PACKETS);
-        self.round_trip.cancel();
+        // A missing response does not delay those after it.
+        if self.acked >= self.executed {
+            self.round_trip.cancel();
+        }
     }
 }

@@ -18,6 +18,7 @@ use crate::{
         Counter,
         Failure,
         Host,
+        Instant,
         MemoryError,
         Stalled,
         Status,
@@ -141,6 +142,7 @@ impl Requester {
             }
             self.executed = self.executed.max(sequence.plus(1));
             self.recovery.suspect(true);
+            self.measure(cx.now);
         }
         Ok(())
     }
@@ -262,15 +264,20 @@ impl Requester {
         self.window
             .acknowledge(self.acked.since(before), self.acked);
         self.finish_repair(cx.now);
-        if let Some(queueing) = self.round_trip.measure(self.acked, cx.now) {
-            if self.window.end_round(queueing) {
-                self.round_trip.rebase();
-            }
-        }
+        self.measure(cx.now);
         self.timers = Timers::default();
         if self.acked < self.sent {
             let patience = self.patience();
             self.timers.start(cx.now, patience, cx.attributes);
+        }
+    }
+
+    #[inline]
+    fn measure(&mut self, now: Instant) {
+        if let Some(queueing) = self.round_trip.measure(self.executed, now) {
+            if self.window.end_round(queueing) {
+                self.round_trip.rebase();
+            }
         }
     }
 }

@@ -61,9 +61,9 @@ impl RoundTrip {
         self.timed = None;
     }
 
-    /// Measures, if `acked` has passed the timed packet. That happens once in a round trip.
-    pub(super) fn measure(&mut self, acked: Sequence, now: Instant) -> Option<Queueing> {
-        let (_, sent) = self.timed.take_if(|(sequence, _)| *sequence < acked)?;
+    /// Measures, if `executed` has passed the timed packet. That happens once in a round trip.
+    pub(super) fn measure(&mut self, executed: Sequence, now: Instant) -> Option<Queueing> {
+        let (_, sent) = self.timed.take_if(|(sequence, _)| *sequence < executed)?;
         let sample = now.since(sent).max(1);
         self.smooth(sample);
 

@@ -248,7 +248,7 @@ impl Requester {
                 self.reply_ends.insert(end.previous());
                 self.replies_due = self.replies_due.saturating_add(1);
             }
-            if ask && !self.recovery.is_repairing() {
+            if ask && !self.recovery.holds_up_requests() {
                 self.round_trip.time(start, cx.now);
             }
         }

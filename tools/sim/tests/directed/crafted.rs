@@ -10,6 +10,7 @@ use protocol::{
 use sim::{
     endpoint::{number, Endpoint},
     host::encode,
+    MILLISECOND,
 };
 
 fn endpoint() -> Endpoint {
@@ -199,4 +200,52 @@ fn marks_draw_one_cnp_and_cnps_shrink_the_window_once_in_a_round_trip() {
     assert_eq!(answers(&mut endpoint).len(), 32);
     (0..3).for_each(|_| give(&mut endpoint, header(0x81, 0, 0), 0, false));
     assert_eq!(endpoint.qp.statistics().window, 24);
+}
+
+/// An endpoint that has sent `count` READs of four packets, at time 0.
+fn reading(count: u32) -> Endpoint {
+    let mut endpoint = endpoint();
+    (0..count).for_each(|_| endpoint.post(request(READ, 4 * MTU), Some(0)));
+    answers(&mut endpoint);
+    endpoint
+}
+
+/// Delivers responses to the READs of [`reading`], as they are first sent.
+fn respond(endpoint: &mut Endpoint, offsets: &[u32], now: u64) {
+    for &offset in offsets {
+        let opcode = [0x0d, 0x0e, 0x0e, 0x0f][offset as usize % 4];
+        let mut bytes = Vec::new();
+        encode(&header(opcode, offset, 0), &[7; MTU as usize], &mut bytes);
+        endpoint.receive(&bytes, false, now).unwrap();
+        endpoint.run(now, 64);
+    }
+}
+
+#[test]
+fn a_late_response_does_not_shorten_the_round_trip() {
+    let mut endpoint = reading(1);
+    respond(&mut endpoint, &[0, 2, 1], 8 * MILLISECOND);
+    assert_eq!(endpoint.host.counter(Counter::Retries), 1);
+    assert_eq!(endpoint.qp.statistics().round_trip_ns, 8 * MILLISECOND);
+}
+
+#[test]
+fn the_round_trip_is_measured_while_a_response_is_missing() {
+    let mut endpoint = reading(1);
+    respond(&mut endpoint, &[0, 2], 8 * MILLISECOND);
+    endpoint.post(request(READ, 4 * MTU), Some(0));
+    endpoint.run(8 * MILLISECOND, 64);
+    respond(&mut endpoint, &[4], 20 * MILLISECOND);
+    assert!(endpoint.qp.statistics().round_trip_ns > 8 * MILLISECOND);
+}
+
+#[test]
+fn no_probe_goes_to_a_peer_that_is_still_answering_repeats() {
+    let mut endpoint = reading(2);
+    for step in 1..6 {
+        respond(&mut endpoint, &[0], step * 8 * MILLISECOND);
+    }
+    assert_eq!(endpoint.host.counter(Counter::Probes), 0);
+    endpoint.run(endpoint.qp.deadline().unwrap().0, 64);
+    assert_eq!(endpoint.host.counter(Counter::Probes), 1);
 }
