@@ -140,7 +140,11 @@ impl Requester {
                 cx.host.count(Counter::HeldPackets);
                 self.held.insert(sequence);
             }
-            self.executed = self.executed.max(sequence.plus(1));
+            if sequence >= self.executed {
+                self.executed = sequence.plus(1);
+                // The repair of the gap waits behind what the peer has yet to send.
+                self.timers.put_off_timeout(cx.now, cx.attributes);
+            }
             self.recovery.suspect(true);
             self.measure(cx.now);
         }

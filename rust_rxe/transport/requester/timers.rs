@@ -92,6 +92,13 @@ impl Timers {
         }
     }
 
+    /// Starts the timeout afresh, if it is running. The retries that are used stay used.
+    pub(super) fn put_off_timeout(&mut self, now: Instant, attributes: &Attributes) {
+        if self.timeout.is_some() {
+            self.arm_timeout(now, attributes);
+        }
+    }
+
     /// Starts to wait as long as an RNR NAK asks. Returns `false` if no retry is left.
     pub(super) fn wait(&mut self, now: Instant, timer: u8, attributes: &Attributes) -> bool {
         if attributes.rnr_retry != RNR_FOR_EVER && self.rnr_retries >= attributes.rnr_retry {

@@ -4,7 +4,7 @@
 
 use crate::*;
 use protocol::transport::{Atomic, Counter};
-use sim::{MILLISECOND, SECOND};
+use sim::{link::Bottleneck, MILLISECOND, SECOND};
 
 /// Runs a message of 20 packets that must arrive intact.
 #[track_caller]
@@ -88,6 +88,30 @@ fn probes_recover_lost_tails_and_repairs_without_using_a_retry() {
         );
         assert!(world.now < 200 * MILLISECOND, "{kind:?} {lost:?}");
     }
+}
+
+#[test]
+fn a_peer_that_is_still_answering_a_read_uses_no_retry() {
+    let mut world = pair_with(|config| config.attributes.retry_count = 0);
+    // The repair waits for two timeouts, behind the other responses.
+    world.network.bottleneck = Some(Bottleneck {
+        bits_per_second: 1_000_000,
+        burst: 2048,
+        limit: 64 * 1024,
+        mark_above: None,
+        local: false,
+    });
+    world.lose_once(Kind::ReadResponse, &[1]);
+    transfer(&mut world, READ);
+}
+
+#[test]
+fn a_response_that_never_arrives_uses_up_the_retries() {
+    let mut world = pair();
+    world.lose_once(Kind::ReadResponse, &[1; 1000]);
+    world.post(READ, 20 * MTU);
+    assert_eq!(world.finish(), [Status::RetryExceeded]);
+    assert!(world.now < 8 * (4096 << 14) + MILLISECOND);
 }
 
 #[test]
