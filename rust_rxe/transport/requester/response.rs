@@ -45,9 +45,10 @@ impl Requester {
         if sequence >= self.sent || self.held.contains(sequence) {
             cx.host.count(Counter::UnexpectedResponse);
             if header.code.kind() == Kind::ReadResponse {
-                // The peer is busy with what was asked for twice. A probe would add to that.
+                // The peer is busy with what was asked for twice. Asking again adds to that.
                 let patience = self.patience();
                 self.timers.put_off_probe(cx.now, patience);
+                self.timers.put_off_timeout(cx.now, cx.attributes);
             }
         } else if header.code.kind() == Kind::Acknowledge {
             self.receive_acknowledgement(header, sequence, cx);

@@ -32,6 +32,9 @@ const RNR_FOR_EVER: u8 = 7;
 /// Where the doubling of the probe timer stops.
 const MAX_PROBE_INTERVAL: u64 = SECOND;
 
+/// How many responses may put off the timeout without progress: a few windows of them.
+const MAX_DELAYS: u16 = 4096;
+
 /// The timer that has expired.
 pub(super) enum Expiry {
     /// It is time for a probe, after this many without an answer.
@@ -45,6 +48,7 @@ pub(super) struct Timers {
     probe: Option<Instant>,
     timeout: Option<Instant>,
     rnr: Option<Instant>,
+    delays: u16,
     probes: u8,
     retries: u8,
     rnr_retries: u8,
@@ -94,7 +98,8 @@ impl Timers {
 
     /// Starts the timeout afresh, if it is running. The retries that are used stay used.
     pub(super) fn put_off_timeout(&mut self, now: Instant, attributes: &Attributes) {
-        if self.timeout.is_some() {
+        if self.timeout.is_some() && self.delays < MAX_DELAYS {
+            self.delays = self.delays.saturating_add(1);
             self.arm_timeout(now, attributes);
         }
     }

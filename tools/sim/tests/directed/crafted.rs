@@ -249,3 +249,15 @@ fn no_probe_goes_to_a_peer_that_is_still_answering_repeats() {
     endpoint.run(endpoint.qp.deadline().unwrap().0, 64);
     assert_eq!(endpoint.host.counter(Counter::Probes), 1);
 }
+
+#[test]
+fn a_backlog_of_repeated_responses_puts_off_the_timeout_but_not_for_ever() {
+    let mut endpoint = reading(1);
+    respond(&mut endpoint, &[0], 0);
+    let mut repeat_until = |times: std::ops::Range<u64>| {
+        times.for_each(|time| respond(&mut endpoint, &[0], time * MILLISECOND));
+        (endpoint.host.counter(Counter::Retries), endpoint.qp.state())
+    };
+    assert_eq!(repeat_until(1..2000), (0, State::ReadyToSend));
+    assert_eq!(repeat_until(2000..5000), (7, State::Error));
+}
