@@ -22,6 +22,7 @@ use crate::abstractions::{
     },
     sync::{
         new_spinlock_bh,
+        BottomHalvesOff,
         SpinLockBh, //
     },
     time,
@@ -117,6 +118,10 @@ impl Lane {
     }
 
     fn drain(self: &Arc<Self>, patience: Patience) {
+        // Each unlock would otherwise let a whole round of softirqs run, and a worker on a busy CPU
+        // would fall behind every other flow. They get one turn for each bulk of data.
+        let mut softirqs = BottomHalvesOff::new();
+        let mut bytes = 0usize;
         let mut is_for_device = false;
         for _ in 0..BUDGET {
             let mut waiting = self.waiting.lock();
@@ -126,6 +131,11 @@ impl Lane {
             };
             drop(waiting);
             is_for_device = receive::process(&self.directory, &datagrams, patience);
+            bytes = bytes.saturating_add(datagrams.len());
+            if bytes >= BULK {
+                drop(softirqs);
+                (softirqs, bytes) = (BottomHalvesOff::new(), 0);
+            }
         }
         // All but a stream stays on this CPU, where it holds back a sender that has no window.
         // Once the devices have gone the queue is drained, and a softirq may not add to it then.
