@@ -54,6 +54,23 @@ pub struct Attributes {
     pub max_rd_atomic: u8,
 }
 
+impl Attributes {
+    /// The timeout in nanoseconds, if there is one.
+    pub(super) fn timeout_ns(&self) -> Option<u64> {
+        const UNIT: u64 = 4096;
+        /// A peer in software cannot promise an answer within 4 ms.
+        const LEAST: u8 = 10;
+        const GREATEST: u8 = 31;
+        (self.timeout != 0).then(|| UNIT << self.timeout.clamp(LEAST, GREATEST))
+    }
+
+    /// `wait`, cut short if need be so that it ends well within the timeout.
+    pub(super) fn before_timeout(&self, wait: u64) -> u64 {
+        self.timeout_ns()
+            .map_or(wait, |timeout| wait.min(timeout >> 1))
+    }
+}
+
 /// How a queue pair is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Statistics {

@@ -5,6 +5,7 @@
 use super::{
     Attributes,
     Counter,
+    Failure,
     Host,
     Instant,
     MemoryError,
@@ -32,8 +33,10 @@ pub(super) enum Stop {
     Budget,
     /// The host has no buffer.
     Full,
-    /// The host will call again, as it does once it has fetched a page.
-    Pending,
+    /// Earlier packets have yet to leave. The host will call again.
+    Later,
+    /// A page is absent. The host will call again.
+    Absent,
 }
 
 /// What became of a packet that did not have to wait.
@@ -42,6 +45,20 @@ pub(super) enum Sent {
     Yes,
     /// Its payload may not be read.
     Denied,
+    /// It cannot be sent, though its key allows that.
+    Failed(Failure),
+}
+
+impl Sent {
+    /// Why it was not sent, given what a refused key means to the caller.
+    #[inline]
+    pub(super) fn failure(self, denied: impl FnOnce() -> Failure) -> Option<Failure> {
+        match self {
+            Self::Yes => None,
+            Self::Denied => Some(denied()),
+            Self::Failed(failure) => Some(failure),
+        }
+    }
 }
 
 pub(super) struct Context<'a, H> {
@@ -86,9 +103,12 @@ impl<H: Host> Context<'_, H> {
         match self.host.transmit(header, payload) {
             Ok(()) => Ok(Sent::Yes),
             Err(TransmitError::Memory(MemoryError::Denied)) => Ok(Sent::Denied),
-            Err(TransmitError::Memory(MemoryError::Pending) | TransmitError::Later) => {
-                Err(Stop::Pending)
+            Err(TransmitError::Memory(MemoryError::NoMemory)) => {
+                Ok(Sent::Failed(Failure::NoMemory))
             }
+            Err(TransmitError::TooLong) => Ok(Sent::Failed(Failure::PacketTooLong(self.mtu()))),
+            Err(TransmitError::Memory(MemoryError::Pending)) => Err(Stop::Absent),
+            Err(TransmitError::Later) => Err(Stop::Later),
             Err(TransmitError::Full) => Err(Stop::Full),
         }
     }

@@ -87,7 +87,7 @@ counters! {
     UnexpectedResponse = c"rx_unexpected_response",
     /// Packets that came early, and were kept until their turn.
     HeldPackets = c"rx_held_packets",
-    /// Packets that came early, and were dropped because there was no room to keep them.
+    /// Packets that came early, and were dropped: there was no room, or none had come in order yet.
     HoldOverflow = c"rx_hold_overflow",
     /// Packets dropped because too many already waited for their queue pair.
     BacklogFull = c"rx_backlog_full",
@@ -111,4 +111,12 @@ counters! {
     OdpFaults = c"odp_faults",
     /// Ranges of on-demand regions that the kernel took back.
     OdpInvalidations = c"odp_invalidations",
+    /// Packets dropped because they arrived on an interface other than that of their GID.
+    WrongInterface = c"rx_wrong_interface",
+    /// Packets dropped because they took memory from the reserves, and could not give it back soon.
+    LowMemory = c"rx_low_memory",
+    /// Repeated READs and atomics that could no longer be answered.
+    StaleRequest = c"rx_stale_request",
+    /// Packets not sent because they do not fit their interface or route.
+    PacketTooLong = c"tx_too_long",
 }

@@ -5,6 +5,7 @@
 use super::Status;
 use crate::wire::{
     Kind,
+    Mtu,
     Psn,
     Refusal, //
 };
@@ -68,6 +69,10 @@ pub enum Failure {
     ReceiveKey(u32),
     /// The host could not decode a receive.
     ReceiveUndecodable,
+    /// There was no memory for a page of an on-demand region.
+    NoMemory,
+    /// A packet at this path MTU does not fit the interface.
+    PacketTooLong(Mtu),
 }
 
 impl Failure {
@@ -79,8 +84,11 @@ impl Failure {
             Self::Unsupported(_)
             | Self::NoRequestCredit(_)
             | Self::Invalidate
-            | Self::ReceiveUndecodable => Status::LocalOperation,
-            Self::RequestLength(..) | Self::ReceiveTooSmall(_) => Status::LocalLength,
+            | Self::ReceiveUndecodable
+            | Self::NoMemory => Status::LocalOperation,
+            Self::RequestLength(..) | Self::ReceiveTooSmall(_) | Self::PacketTooLong(_) => {
+                Status::LocalLength
+            }
             Self::LocalKey(..) | Self::ReceiveKey(_) => Status::LocalProtection,
             Self::Bind => Status::WindowBind,
             Self::Refused(Refusal::Access, ..) => Status::RemoteAccess,
@@ -103,7 +111,10 @@ impl Failure {
     pub(super) fn refusal(self) -> Refusal {
         match self {
             Self::PeerKey { .. } | Self::PeerInvalidate(_) => Refusal::Access,
-            Self::ReceiveKey(_) | Self::ReceiveUndecodable => Refusal::Operation,
+            Self::ReceiveKey(_)
+            | Self::ReceiveUndecodable
+            | Self::NoMemory
+            | Self::PacketTooLong(_) => Refusal::Operation,
             _ => Refusal::InvalidRequest,
         }
     }
@@ -210,6 +221,12 @@ impl fmt::Display for Failure {
                 write!(f, "an lkey does not allow a receive of {length} bytes")
             }
             Self::ReceiveUndecodable => f.write_str("a receive has a bad buffer list"),
+            Self::NoMemory => f.write_str("there was no memory for a page of an on-demand region"),
+            Self::PacketTooLong(mtu) => write!(
+                f,
+                "a packet does not fit the interface: the path MTU of {} is too large",
+                mtu.bytes()
+            ),
         }
     }
 }

@@ -27,6 +27,8 @@ pub enum MemoryError {
     Denied,
     /// A page is absent. The host fetches it, and then repeats its call into the transport.
     Pending,
+    /// A page is absent, and there was no memory to fetch it.
+    NoMemory,
 }
 
 /// Why a packet was not taken for transmission.
@@ -34,8 +36,10 @@ pub enum MemoryError {
 pub enum TransmitError {
     /// There is no buffer for it now. The transport tries again after a short pause.
     Full,
-    /// It would pass earlier packets of its [`Stream`]. The host repeats the run when it would not.
+    /// It has to wait for earlier packets to leave. The host repeats the run when they have.
     Later,
+    /// It does not fit the interface, and no retry will change that.
+    TooLong,
     /// Its payload could not be read.
     Memory(MemoryError),
 }
@@ -190,7 +194,7 @@ pub trait Host {
     fn transmit(&mut self, header: &Header, payload: Payload) -> Result<(), TransmitError>;
 
     /// Keeps a copy of a packet that came early. Returns `false`, and counts that, if there is no
-    /// room. A packet that is already held under `psn` stays, and gives `true`.
+    /// room. It replaces any packet that is held under `psn`, which goes even then.
     fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool;
 
     /// Hands back the packet held under `psn`.
@@ -198,6 +202,12 @@ pub trait Host {
 
     /// Drops every held packet of `stream`.
     fn discard_held(&mut self, stream: Stream);
+
+    /// Whether the packet in hand is of a kind that the host's receive path lets pass earlier ones.
+    fn may_have_overtaken(&self) -> bool;
+
+    /// Whether a page that gave [`MemoryError::Pending`] has yet to arrive.
+    fn is_fetching(&self) -> bool;
 
     /// The port's active MTU, which bounds a datagram.
     fn port_mtu(&self) -> Mtu;

@@ -56,11 +56,11 @@ const FULL_MEMBER: u16 = 0x8000;
 pub trait Tables {
     /// The send requests in progress: 1 to 256 slots.
     type Sends: DerefMut<Target = [SendSlot]>;
-    /// The peer's latest READ, atomic and FLUSH requests: `max_dest_rd_atomic` slots.
+    /// The peer's latest READ, atomic and FLUSH requests: [`ReplySlot::count_for`] slots.
     type Replies: DerefMut<Target = [ReplySlot]>;
 }
 
-/// A packet needs a page that is absent, and was not consumed.
+/// A UC or UD packet needs a page that is absent, and was not consumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stalled;
 
@@ -239,7 +239,7 @@ impl<T: Tables> QueuePair<T> {
 
         let (requester, responder, mut cx) = self.split(now, RELEASE_BUDGET, host);
         if header.code.is_response() {
-            requester.receive(packet, &mut cx)?;
+            requester.receive(packet, &mut cx);
             if congested {
                 // Only the requester can slow a READ.
                 requester.congested();
@@ -272,7 +272,8 @@ impl<T: Tables> QueuePair<T> {
         let mut stop = None;
         if self.state != State::Error {
             self.requester.expire(now, &self.attributes, host);
-            self.responder.expire(now, host);
+            let (_, responder, mut cx) = self.split(now, budget, host);
+            responder.expire(&mut cx);
         }
         if self.session.paused_until.is_none() {
             stop = self.transmit(now, &mut budget, host).err();

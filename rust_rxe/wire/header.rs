@@ -24,6 +24,8 @@ pub const DEFAULT_PKEY: u16 = 0xffff;
 
 // Byte 1 of the BTH.
 const SOLICITED: u8 = 0x80;
+/// Set by a queue pair that has no alternate path left to migrate to, as all of ours are.
+const MIGRATED: u8 = 0x40;
 const PAD_SHIFT: u32 = 4;
 const PAD_MASK: u8 = 0x3;
 const VERSION_MASK: u8 = 0x0f;
@@ -147,7 +149,9 @@ impl Header {
         let mut out = Writer(out);
         out.bytes([
             self.code.byte(),
-            flag(self.solicited, SOLICITED) | (pad << PAD_SHIFT),
+            flag(self.solicited, SOLICITED)
+                | flag(!self.is_congestion_notification(), MIGRATED)
+                | (pad << PAD_SHIFT),
         ]);
         out.u16(self.pkey);
         out.u8_u24(

@@ -9,6 +9,7 @@
 //!                  acked <= cursor   <= sent
 //! ```
 
+mod peer;
 mod queue;
 mod recovery;
 mod request;
@@ -22,6 +23,7 @@ mod window;
 pub use self::queue::SendSlot;
 
 use self::{
+    peer::Peer,
     queue::Queue,
     recovery::Recovery,
     round_trip::RoundTrip,
@@ -75,6 +77,9 @@ pub(super) struct Requester {
     replies_due: u8,
     /// The responses that the host holds for us.
     held: Marks,
+    /// It has met an absent page, so the silence may be its own doing.
+    needs_page: bool,
+    peer: Peer,
     window: Window,
     round_trip: RoundTrip,
     recovery: Recovery,
@@ -132,9 +137,9 @@ impl Requester {
         if placed.is_ok() {
             self.look_for_loss(cx);
         }
-        self.resend(cx)?;
-        self.send(open, cx)?;
-        placed
+        let sent = self.resend(cx).and_then(|()| self.send(open, cx));
+        self.needs_page |= sent == Err(Stop::Absent);
+        sent.and(placed)
     }
 
     /// Completes every request that is fetched or posted, with an error.

@@ -24,9 +24,6 @@ use crate::transport::{
     Instant, //
 };
 
-/// The wait before a probe, until the round trip has been measured.
-const FIRST_PATIENCE: u64 = 50 * MILLISECOND;
-
 /// The least wait on a path without loss, where silence is most likely a busy CPU.
 const CLEAN_PATIENCE: u64 = 20 * MILLISECOND;
 
@@ -83,6 +80,12 @@ pub(super) struct Recovery {
     suspect: bool,
     probe_oldest: bool,
     probe_newest: bool,
+    /// The peer may need all of a message again before it says a word.
+    probe_message: bool,
+    /// The probe of a READ asks for all the rest of its request.
+    probe_to_end: bool,
+    /// How far the cursor had got at a probe on a lossy path, until that is answered.
+    probed: Option<Sequence>,
     lossy_until: Sequence,
     silent_until: Sequence,
     /// The selective repairs in a row that found the peer holding nothing.
@@ -98,6 +101,11 @@ impl Recovery {
 
     pub(super) fn note_nak(&mut self, sequence: Sequence) {
         self.nak = self.nak.max(Some(sequence));
+    }
+
+    /// Whether a probe has asked for responses that are held, since the last progress.
+    pub(super) fn asked_for_held(&self) -> bool {
+        self.probe_to_end
     }
 
     /// Notes a response that does not start a reply, and so answers no repeat from `sequence`.
@@ -127,15 +135,16 @@ impl Recovery {
 }
 
 impl Requester {
-    /// How long to wait for an answer before the first probe.
-    pub(super) fn patience(&self) -> u64 {
+    /// How long to wait for an answer before the first probe. Without a round trip to go by, a probe
+    /// could still be on its way when the connection ends, and be executed by the next.
+    pub(super) fn patience(&self) -> Option<u64> {
         let twice = self.round_trip.smoothed().saturating_mul(2);
         if twice == 0 {
-            FIRST_PATIENCE
+            None
         } else if self.is_lossy() {
-            twice.max(LOSSY_PATIENCE)
+            Some(twice.max(LOSSY_PATIENCE))
         } else {
-            twice.max(self.round_trip.bound()).max(CLEAN_PATIENCE)
+            Some(twice.max(self.round_trip.bound()).max(CLEAN_PATIENCE))
         }
     }
 
@@ -156,8 +165,18 @@ impl Requester {
         attributes: &Attributes,
         host: &mut impl Host,
     ) {
+        if self.needs_page {
+            self.needs_page = host.is_fetching();
+            let patience = self.patience();
+            self.timers.excuse(now, patience, attributes);
+        }
         match self.timers.expire(now, attributes) {
             None => return,
+            Some(Expiry::Stretch) => {
+                self.peer.stretch(self.sent.since(self.acked));
+                // Another timer may be due as well.
+                return self.expire(now, attributes, host);
+            }
             Some(Expiry::Probe(earlier)) => {
                 host.count(Counter::Probes);
                 self.plan_probe(earlier);
@@ -165,6 +184,7 @@ impl Requester {
             Some(Expiry::Retry) => {
                 host.count(Counter::Retries);
                 self.window.restart();
+                self.round_trip.forget();
                 self.start_over();
             }
             Some(Expiry::RetriesExceeded) => {
@@ -180,18 +200,32 @@ impl Requester {
     /// Drops every plan, and goes back to the oldest packet that is not done.
     pub(super) fn start_over(&mut self) {
         let recovery = &mut self.recovery;
-        (recovery.repair, recovery.nak) = (None, None);
+        (recovery.repair, recovery.nak, recovery.probed) = (None, None, None);
         (
             recovery.suspect,
             recovery.probe_oldest,
             recovery.probe_newest,
         ) = (false, false, false);
         self.round_trip.cancel();
+        self.peer.note_duplicates(self.sent);
         self.rewind();
     }
 
+    /// Draws conclusions from an ACK that has made progress. `repair` is what
+    /// [`request_repair`](Recovery::request_repair) gave before that.
+    pub(super) fn judge_ack(&mut self, repair: Option<Sequence>) {
+        let probed = self.recovery.probed.take();
+        // The answer to a probe may be that to a duplicate, from a peer that holds the rest.
+        if repair == Some(self.executed) && (probed.is_none() || self.recovery.misses > 0) {
+            self.peer_held_nothing();
+        } else if probed.is_some_and(|probed| self.executed < probed) {
+            // All before the probe has arrived or is lost, and the NAK will not come again.
+            self.recovery.note_nak(self.executed);
+        }
+    }
+
     /// Goes back, because the answer to a selective repair covered only what was sent again.
-    pub(super) fn peer_held_nothing(&mut self) {
+    fn peer_held_nothing(&mut self) {
         let recovery = &mut self.recovery;
         recovery.misses = recovery.misses.saturating_add(1).min(MAX_MISSES);
         // Once may be a lost tail.
@@ -235,8 +269,8 @@ impl Requester {
         let method = if start < self.executed {
             end = self.held.first_in(start, end.min(self.executed));
             Method::Responses
-        } else if let Some(go_backs) = self.recovery.go_backs.checked_sub(1) {
-            self.recovery.go_backs = go_backs;
+        } else if self.recovery.go_backs > 0 || self.peer.needs_go_back() {
+            self.recovery.go_backs = self.recovery.go_backs.saturating_sub(1);
             self.window.go_back();
             self.rewind();
             end = start.plus(1);
@@ -263,13 +297,14 @@ impl Requester {
     pub(super) fn finish_repair(&mut self, now: Instant) {
         let acked = self.acked;
         (self.recovery.probe_oldest, self.recovery.probe_newest) = (false, false);
+        self.recovery.probe_to_end = false;
         let Some(repair) = self.recovery.repair.take_if(|repair| repair.end <= acked) else {
             return;
         };
         // A repair that had to wait in a queue shows that a full queue lost the packet. One that
         // was needless, after reordering, ends sooner than any round trip.
         let took = now.since(repair.began);
-        if !repair.needless {
+        if !repair.needless && self.round_trip.smoothed() != 0 {
             self.round_trip.smooth(took.max(1));
         }
         if took > self.round_trip.unqueued() {
@@ -284,8 +319,15 @@ impl Requester {
     /// Sends the packets of a repair and of a probe.
     #[inline]
     pub(super) fn resend(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        if self.recovery.probe_oldest && self.recovery.probe_message && self.is_mid_message(cx) {
+            self.start_over();
+        }
         if self.recovery.probe_oldest {
-            let end = self.held.first_in(self.acked, self.sent);
+            let end = if self.recovery.probe_to_end {
+                self.sent
+            } else {
+                self.held.first_in(self.acked, self.sent)
+            };
             self.resend_one(self.acked, end, true, cx)?;
             self.recovery.probe_oldest = false;
             if let Some(repair) = &mut self.recovery.repair {
@@ -332,7 +374,7 @@ impl Requester {
         };
         Ok(match self.transmit(&entry, start, end, ask, cx)? {
             Sent::Yes => end,
-            Sent::Denied => limit,
+            Sent::Denied | Sent::Failed(_) => limit,
         })
     }
 
@@ -364,6 +406,11 @@ impl Requester {
             // On a clean path the answer is only late, and that is worth measuring.
             self.round_trip.cancel();
         }
+        self.peer.note_duplicates(self.sent);
+        self.recovery.probe_message = earlier > 0 && !self.peer.acks_on_request();
+        self.recovery.probed = self.is_lossy().then_some(self.cursor.at);
+        // blue-rdma ignores a repeated READ that stops short of the end of the first.
+        self.recovery.probe_to_end = !self.peer.repeats_parts;
         // The newest part of a READ may be long, so a first probe spares it.
         let thorough = self.replies_due == 0 || self.is_lossy() || earlier > 0;
         self.recovery.probe_oldest = true;
@@ -378,6 +425,13 @@ impl Requester {
                 false
             }
         };
+    }
+
+    /// Whether the oldest packet that is not done is of a SEND or WRITE, and not its last.
+    fn is_mid_message(&self, cx: &Context<'_, impl Host>) -> bool {
+        self.queue
+            .oldest(cx)
+            .is_some_and(|entry| !entry.request.needs_reply() && self.acked.plus(1) < entry.end)
     }
 
     fn has_gap(&self) -> bool {

@@ -53,6 +53,20 @@ impl SendRequest {
         !matches!(self.kind(), None | Some(Kind::Send | Kind::Write))
     }
 
+    /// Whether it takes a receive at the peer.
+    pub(super) fn needs_receive(&self) -> bool {
+        matches!(
+            self.operation,
+            Operation::Send(_) | Operation::Write(_, Some(_))
+        )
+    }
+
+    /// Whether its one packet is so short that Ethernet pads it, which lets it overtake others in
+    /// the receiver's GRO.
+    pub(super) fn may_overtake(&self) -> bool {
+        self.length == 0 && self.operation == Operation::Send(Extra::None)
+    }
+
     /// The PSNs that it takes.
     pub(super) fn packets(&self, mtu: Mtu) -> u32 {
         match self.operation {

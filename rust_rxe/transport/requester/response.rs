@@ -20,7 +20,6 @@ use crate::{
         Host,
         Instant,
         MemoryError,
-        Stalled,
         Status,
         Stream,
         Target, //
@@ -39,24 +38,41 @@ impl Requester {
         &mut self,
         packet: &Packet<'_>,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    ) {
         let header = &packet.header;
         let sequence = self.acked.plus(header.psn.since(self.acked.psn()));
-        if sequence >= self.sent || self.held.contains(sequence) {
-            cx.host.count(Counter::UnexpectedResponse);
-            if header.code.kind() == Kind::ReadResponse {
-                // The peer is busy with what was asked for twice. Asking again adds to that.
-                let patience = self.patience();
-                self.timers.put_off_probe(cx.now, patience);
-                self.timers.put_off_timeout(cx.now, cx.attributes);
+        let is_acknowledge = header.code.kind() == Kind::Acknowledge;
+        // A sequence NAK names the PSN that the peer expects, which may have yet to be sent.
+        let is_nak = is_acknowledge && header.syndrome == Syndrome::Sequence;
+        if sequence >= self.sent.plus(is_nak.into()) {
+            self.receive_unexpected(header, cx);
+        } else if self.held.contains(sequence) {
+            // The held copy may be the one that is left from an earlier connection.
+            let entry = self.queue.find(sequence, cx);
+            if entry.is_some_and(|entry| answers(packet, &entry, sequence, cx)) {
+                self.hold(packet, sequence, cx);
             }
-        } else if header.code.kind() == Kind::Acknowledge {
+            if self.recovery.asked_for_held() {
+                cx.host.count(Counter::UnexpectedResponse);
+            } else {
+                self.receive_unexpected(header, cx);
+            }
+        } else if is_acknowledge {
             self.receive_acknowledgement(header, sequence, cx);
         } else {
-            self.receive_reply(packet, sequence, cx)?;
+            self.receive_reply(packet, sequence, cx);
         }
         cx.host.count(Counter::Responses);
-        Ok(())
+    }
+
+    fn receive_unexpected(&mut self, header: &Header, cx: &mut Context<'_, impl Host>) {
+        cx.host.count(Counter::UnexpectedResponse);
+        if header.code.kind() == Kind::ReadResponse {
+            // The peer is busy with what was asked for twice. Asking again adds to that.
+            let patience = self.patience();
+            self.timers.put_off_probe(cx.now, patience);
+            self.timers.put_off_timeout(cx.now, cx.attributes);
+        }
     }
 
     fn receive_acknowledgement(
@@ -78,7 +94,9 @@ impl Requester {
         match header.syndrome {
             Syndrome::Sequence => {
                 cx.host.count(Counter::SequenceErrors);
-                self.recovery.note_nak(sequence);
+                if sequence < self.sent {
+                    self.recovery.note_nak(sequence);
+                }
             }
             Syndrome::NotReady(timer) => {
                 cx.host.count(Counter::RnrReceived);
@@ -94,13 +112,25 @@ impl Requester {
                     self.queue.fail_now(entry.index, failure);
                 }
             }
-            Syndrome::Ack(_) if repair == Some(self.executed) => self.peer_held_nothing(),
-            Syndrome::Ack(_) | Syndrome::Reserved(_) => {}
+            Syndrome::Ack(_) => {
+                if executed == self.acked {
+                    self.peer.note_ack(executed, executed == self.queue.first());
+                }
+                self.judge_ack(repair);
+            }
+            Syndrome::Reserved(_) => {}
         }
     }
 
     fn wait_for_receive(&mut self, timer: u8, cx: &mut Context<'_, impl Host>) {
-        if self.timers.wait(cx.now, timer, cx.attributes) {
+        if self.round_trip.smoothed() == 0 {
+            self.round_trip.measure(self.acked.plus(1), cx.now);
+        }
+        // Any other request can only have met a page fault, which a silent peer would be given
+        // time for too.
+        let oldest = self.queue.oldest(cx);
+        let costs = oldest.is_none_or(|entry| entry.request.needs_receive());
+        if self.timers.wait(cx.now, timer, costs, cx.attributes) {
             self.start_over();
         } else {
             cx.host.count(Counter::RnrRetryExceeded);
@@ -115,41 +145,72 @@ impl Requester {
         packet: &Packet<'_>,
         sequence: Sequence,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    ) {
         if sequence > self.acked {
+            if !self.peer.has_answered && self.first_reply(cx) != Some(sequence) {
+                cx.host.count(Counter::HoldOverflow);
+                self.recovery.note_nak(self.acked);
+                return self.recovery.suspect(true);
+            }
             self.learn_executed(sequence, cx);
         }
         let Some(entry) = self.queue.find(sequence, cx) else {
-            return Ok(());
+            return;
         };
         let header = &packet.header;
         if !answers(packet, &entry, sequence, cx) {
             let failure = Failure::BadResponse(header.opcode(), header.psn);
-            self.queue.fail_now(entry.index, failure);
-        } else if sequence == self.acked {
+            return self.queue.fail_now(entry.index, failure);
+        }
+        let position = header.code.position();
+        self.peer.has_answered = true;
+        self.peer.repeats_parts |= position.ends() && !self.reply_ends.contains(sequence);
+        if sequence == self.acked {
             let before = self.acked;
-            if !header.code.position().starts() {
+            if !position.starts() {
                 self.recovery.note_late(sequence);
             }
-            self.place(packet, &entry, cx)?;
-            // Until a part ends, the rest of a gap may only be late.
-            self.recovery.suspect(header.code.position().ends());
-            // The next run goes on from wherever this stops.
-            let _ = self.advance_from(before, cx);
-        } else {
-            if cx.host.hold(Stream::Responses, header.psn, packet.bytes) {
-                cx.host.count(Counter::HeldPackets);
-                self.held.insert(sequence);
+            if self.place(packet, &entry, cx).is_ok() {
+                // Until a part ends, the rest of a gap may only be late.
+                self.recovery.suspect(position.ends());
+                // The next run goes on from wherever this stops.
+                let _ = self.advance_from(before, cx);
+                return;
             }
-            if sequence >= self.executed {
-                self.executed = sequence.plus(1);
-                // The repair of the gap waits behind what the peer has yet to send.
-                self.timers.put_off_timeout(cx.now, cx.attributes);
-            }
-            self.recovery.suspect(true);
-            self.measure(cx.now);
         }
-        Ok(())
+        if self.hold(packet, sequence, cx) {
+            cx.host.count(Counter::HeldPackets);
+        }
+        if sequence >= self.executed {
+            self.executed = sequence.plus(1);
+            // The repair of the gap waits behind what the peer has yet to send.
+            self.timers.put_off_timeout(cx.now, cx.attributes);
+        }
+        self.recovery.suspect(true);
+        self.measure(cx.now);
+    }
+
+    /// Where the oldest request that needs a reply starts.
+    fn first_reply(&self, cx: &Context<'_, impl Host>) -> Option<Sequence> {
+        let last = self.reply_ends.first_in(self.acked, self.sent);
+        self.queue.find(last, cx).map(|entry| entry.first)
+    }
+
+    fn hold(
+        &mut self,
+        packet: &Packet<'_>,
+        sequence: Sequence,
+        cx: &mut Context<'_, impl Host>,
+    ) -> bool {
+        let is_held = cx
+            .host
+            .hold(Stream::Responses, sequence.psn(), packet.bytes);
+        if is_held {
+            self.held.insert(sequence);
+        } else {
+            self.held.remove(sequence);
+        }
+        is_held
     }
 
     /// Places the response at `acked`, and moves past it unless that fails.
@@ -159,7 +220,7 @@ impl Requester {
         packet: &Packet<'_>,
         entry: &Entry,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    ) -> Result<(), Stop> {
         let word = packet.header.operand.to_ne_bytes();
         let data = match packet.header.code.kind() {
             Kind::AtomicAcknowledge => &word,
@@ -182,7 +243,11 @@ impl Requester {
                 self.executed = self.executed.max(self.acked);
             }
             Err(MemoryError::Denied) => self.queue.fail_now(entry.index, entry.request.denied()),
-            Err(MemoryError::Pending) => return Err(Stalled),
+            Err(MemoryError::NoMemory) => self.queue.fail_now(entry.index, Failure::NoMemory),
+            Err(MemoryError::Pending) => {
+                self.needs_page = true;
+                return Err(Stop::Absent);
+            }
         }
         Ok(())
     }
@@ -236,12 +301,8 @@ impl Requester {
         let Some(Ok(packet)) = copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) else {
             return Ok(());
         };
-        self.place(&packet, entry, cx).map_err(|Stalled| {
-            if cx.host.hold(Stream::Responses, psn, packet.bytes) {
-                self.held.insert(self.acked);
-            }
-            Stop::Pending
-        })
+        self.place(&packet, entry, cx)
+            .inspect_err(|_| _ = self.hold(&packet, self.acked, cx))
     }
 
     /// Completes the requests that `acked` has passed. Returns the oldest that is in progress.
@@ -268,6 +329,7 @@ impl Requester {
         }
         self.window
             .acknowledge(self.acked.since(before), self.acked);
+        self.peer.has_answered = true;
         self.finish_repair(cx.now);
         self.measure(cx.now);
         self.timers = Timers::default();

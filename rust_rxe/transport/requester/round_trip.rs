@@ -51,13 +51,24 @@ impl RoundTrip {
         self.base.saturating_add(self.base >> 2).max(NOISE)
     }
 
-    /// Notes a new packet that asks for an answer.
-    pub(super) fn time(&mut self, sequence: Sequence, now: Instant) {
-        self.timed.get_or_insert((sequence, now));
+    /// Notes a new packet. Until there is a measurement, one that `is_prompt` to be answered is not
+    /// insisted on: nothing is probed without one, and too long a time does no harm.
+    pub(super) fn time(&mut self, sequence: Sequence, is_prompt: bool, now: Instant) {
+        if is_prompt || self.smoothed == 0 {
+            self.timed.get_or_insert((sequence, now));
+        }
     }
 
-    /// Forgets the timed packet, whose answer would now include the repair of a loss.
+    /// Forgets the timed packet, whose answer would now include the repair of a loss, unless it is
+    /// to give the first measurement.
     pub(super) fn cancel(&mut self) {
+        if self.smoothed != 0 {
+            self.forget();
+        }
+    }
+
+    /// Forgets the timed packet.
+    pub(super) fn forget(&mut self) {
         self.timed = None;
     }
 

@@ -14,12 +14,17 @@ use crate::transport::{
         Sent,
         Stop, //
     },
+    time::MILLISECOND,
     Denied,
     Failure,
     Host,
     Operation,
     Status, //
 };
+
+/// The least silence that suggests a peer which waits for the end of a message. What then goes out
+/// is new, so a wrong guess costs no more than a larger window.
+const STRETCH_PATIENCE: u64 = 50 * MILLISECOND;
 
 impl Requester {
     pub(super) fn send(&mut self, open: bool, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
@@ -34,7 +39,7 @@ impl Requester {
                 let Some((end, ask)) = planned else {
                     return Ok(());
                 };
-                if self.transmit(&entry, start, end, ask, cx)? == Sent::Denied {
+                if self.transmit(&entry, start, end, ask, cx)? != Sent::Yes {
                     return Ok(());
                 }
                 self.note_sent(&entry, end, ask, cx);
@@ -70,7 +75,7 @@ impl Requester {
             }
             while self.sent < entry.end {
                 let end = self.sent.plus(1);
-                if self.transmit(&entry, self.sent, end, false, cx)? == Sent::Denied {
+                if self.transmit(&entry, self.sent, end, false, cx)? != Sent::Yes {
                     return Ok(());
                 }
                 self.queue.begin(&entry);
@@ -99,8 +104,8 @@ impl Requester {
             }
             None => Sent::Denied,
         };
-        if sent == Sent::Denied {
-            self.queue.fail_in_turn(entry.index, entry.request.denied());
+        if let Some(failure) = sent.failure(|| entry.request.denied()) {
+            self.queue.fail_in_turn(entry.index, failure);
         } else if start < self.sent {
             cx.count_resent();
         }
@@ -130,7 +135,7 @@ impl Requester {
             self.queue.fail_in_turn(index, failure);
             return Ok(None);
         }
-        if entry.request.fenced && self.replies_due > 0 {
+        if entry.request.fenced && self.replies_due > 0 || self.must_not_overtake(&entry, cx) {
             return Ok(None);
         }
         if let Operation::Local { invalidates } = entry.request.operation {
@@ -150,6 +155,17 @@ impl Requester {
             self.queue.begin(&entry);
         }
         Ok(Some(entry))
+    }
+
+    /// Whether `entry` could arrive before the connection's first packet, and be dropped for that.
+    #[inline]
+    fn must_not_overtake(&self, entry: &Entry, cx: &Context<'_, impl Host>) -> bool {
+        !self.peer.has_answered
+            && entry.request.may_overtake()
+            && self
+                .queue
+                .oldest(cx)
+                .is_some_and(|oldest| !oldest.request.may_overtake())
     }
 
     /// The PSNs that the window has room for.
@@ -175,7 +191,9 @@ impl Requester {
         // A window that has shrunk may be full of packets that asked for nothing.
         if room == 0 && answer_due {
             self.window.note_limited();
-            return None;
+            if entry.index > 0 || !self.may_pass_window(cx) {
+                return None;
+            }
         }
 
         let end = self.cursor.at.plus(1);
@@ -184,11 +202,29 @@ impl Requester {
         let ask = if unasked >= step || (room <= 1 && !answer_due) {
             true
         } else if end == entry.end {
-            entry.request.signalled || unasked >= step >> 1 || !self.is_followed(entry, open, cx)
+            entry.request.signalled
+                || room == 0
+                || unasked >= step >> 1
+                || !self.is_followed(entry, open, cx)
         } else {
             self.recovery.awaits(end)
         };
         Some((end, ask))
+    }
+
+    /// Whether the oldest message may go on past a full window, for a peer that may not answer
+    /// before its end. If not yet, it may after a silence.
+    fn may_pass_window(&mut self, cx: &Context<'_, impl Host>) -> bool {
+        let may_pass = self.peer.allows(self.cursor.at.since(self.acked));
+        if may_pass && self.cursor.at == self.sent {
+            let patience = self.patience();
+            self.timers.excuse(cx.now, patience, cx.attributes);
+        } else if !may_pass && !self.peer.acks_on_request() {
+            let wait = self.patience().unwrap_or(0).max(STRETCH_PATIENCE);
+            let wait = cx.attributes.before_timeout(wait);
+            self.timers.arm_stretch(cx.now.plus(wait));
+        }
+        may_pass
     }
 
     /// Whether a SEND or WRITE follows `entry` at once, and can ask for the ACK of both.
@@ -199,7 +235,9 @@ impl Requester {
                 next.request.operation,
                 Operation::Send(_) | Operation::Write(..)
             );
-            plain && !next.request.fenced
+            // If either is long, the request for the ACK may fall in the middle of it.
+            let is_heard = self.peer.acks_on_request() || next.end.since(entry.first) == 2;
+            plain && is_heard && !next.request.fenced && !self.must_not_overtake(&next, cx)
         })
     }
 
@@ -248,9 +286,8 @@ impl Requester {
                 self.reply_ends.insert(end.previous());
                 self.replies_due = self.replies_due.saturating_add(1);
             }
-            if ask && !self.recovery.holds_up_requests() {
-                self.round_trip.time(start, cx.now);
-            }
+            let is_prompt = ask && !self.recovery.holds_up_requests();
+            self.round_trip.time(start, is_prompt, cx.now);
         }
         if ask {
             self.asked = end;

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requester's three timers, and the retries that they use up.
+//! The requester's timers, and the retries that they use up.
 //!
 //! - The probe timer follows the round trip, doubles while the peer is silent, and costs no retry.
 //! - The timeout is the queue pair's own. Each expiry costs one of `retry_count`.
-//! - The RNR timer is the wait that the peer asked for. It stops the other two.
+//! - The RNR timer is the wait that the peer asked for. It stops the others.
+//! - The stretch timer runs while a full window holds back the end of the oldest message, for which
+//!   the peer may be waiting.
 
 use crate::{
     transport::{
@@ -19,13 +21,6 @@ use crate::{
     wire::rnr_delay_us, //
 };
 
-/// The unit of [`Attributes::timeout`], in nanoseconds.
-const TIMEOUT_UNIT: u64 = 4096;
-
-/// The least and greatest timeouts. A peer in software cannot promise an answer within 4 ms.
-const MIN_TIMEOUT: u8 = 10;
-const MAX_TIMEOUT: u8 = 31;
-
 /// The value of [`Attributes::rnr_retry`] that sets no limit.
 const RNR_FOR_EVER: u8 = 7;
 
@@ -39,6 +34,7 @@ const MAX_DELAYS: u16 = 4096;
 pub(super) enum Expiry {
     /// It is time for a probe, after this many without an answer.
     Probe(u8),
+    Stretch,
     Retry,
     RetriesExceeded,
 }
@@ -48,6 +44,8 @@ pub(super) struct Timers {
     probe: Option<Instant>,
     timeout: Option<Instant>,
     rnr: Option<Instant>,
+    stretch: Option<Instant>,
+    peer_not_ready: bool,
     delays: u16,
     probes: u8,
     retries: u8,
@@ -56,7 +54,8 @@ pub(super) struct Timers {
 
 impl Timers {
     pub(super) fn deadline(&self) -> Option<Instant> {
-        earliest(earliest(self.probe, self.timeout), self.rnr)
+        let silence = earliest(earliest(self.probe, self.stretch), self.timeout);
+        earliest(silence, self.rnr)
     }
 
     /// Whether the RNR timer is running.
@@ -66,31 +65,38 @@ impl Timers {
 
     /// Whether the peer's last word was an RNR NAK.
     pub(super) fn peer_lacks_receive(&self) -> bool {
-        self.rnr_retries > 0
+        self.peer_not_ready
     }
 
     /// Starts to wait for an answer, without putting off a timeout that is running.
-    pub(super) fn start(&mut self, now: Instant, patience: u64, attributes: &Attributes) {
+    pub(super) fn start(&mut self, now: Instant, patience: Option<u64>, attributes: &Attributes) {
         self.arm_probe(now, patience);
         if self.timeout.is_none() {
             self.arm_timeout(now, attributes);
         }
     }
 
-    pub(super) fn arm_probe(&mut self, now: Instant, patience: u64) {
-        let doubled = patience.saturating_mul(1 << self.probes.min(32));
-        self.probe = Some(now.plus(doubled.min(MAX_PROBE_INTERVAL).max(patience)));
+    pub(super) fn arm_probe(&mut self, now: Instant, patience: Option<u64>) {
+        self.probe = patience.map(|patience| {
+            let doubled = patience.saturating_mul(1 << self.probes.min(32));
+            now.plus(doubled.min(MAX_PROBE_INTERVAL).max(patience))
+        });
+    }
+
+    /// Starts the stretch timer, unless it is running.
+    pub(super) fn arm_stretch(&mut self, deadline: Instant) {
+        self.stretch.get_or_insert(deadline);
     }
 
     /// Brings the probe forward to `patience` from now, if it is due later.
-    pub(super) fn hasten_probe(&mut self, now: Instant, patience: u64) {
-        if self.probes == 0 {
+    pub(super) fn hasten_probe(&mut self, now: Instant, patience: Option<u64>) {
+        if let (0, Some(patience)) = (self.probes, patience) {
             self.probe = self.probe.map(|probe| probe.min(now.plus(patience)));
         }
     }
 
     /// Starts the wait for a probe afresh, if one is due.
-    pub(super) fn put_off_probe(&mut self, now: Instant, patience: u64) {
+    pub(super) fn put_off_probe(&mut self, now: Instant, patience: Option<u64>) {
         if self.probe.is_some() {
             self.arm_probe(now, patience);
         }
@@ -104,15 +110,32 @@ impl Timers {
         }
     }
 
-    /// Starts to wait as long as an RNR NAK asks. Returns `false` if no retry is left.
-    pub(super) fn wait(&mut self, now: Instant, timer: u8, attributes: &Attributes) -> bool {
-        if attributes.rnr_retry != RNR_FOR_EVER && self.rnr_retries >= attributes.rnr_retry {
+    /// Starts the probe timer and the timeout afresh, since the peer had no reason to answer yet.
+    pub(super) fn excuse(&mut self, now: Instant, patience: Option<u64>, attributes: &Attributes) {
+        self.put_off_probe(now, patience);
+        if self.timeout.is_some() {
+            self.arm_timeout(now, attributes);
+        }
+    }
+
+    /// Starts to wait as long as an RNR NAK asks. Returns `false` if that `costs` a retry, and none
+    /// is left.
+    pub(super) fn wait(
+        &mut self,
+        now: Instant,
+        timer: u8,
+        costs: bool,
+        attributes: &Attributes,
+    ) -> bool {
+        let limit = attributes.rnr_retry;
+        if costs && limit != RNR_FOR_EVER && self.rnr_retries >= limit {
             return false;
         }
         let delay = MICROSECOND.saturating_mul(rnr_delay_us(timer).into());
         *self = Self {
             rnr: Some(now.plus(delay)),
-            rnr_retries: self.rnr_retries.saturating_add(1),
+            rnr_retries: self.rnr_retries.saturating_add(costs.into()),
+            peer_not_ready: true,
             ..Self::default()
         };
         true
@@ -123,7 +146,9 @@ impl Timers {
         if now.has_reached(self.rnr) {
             self.rnr = None;
         }
-        if now.has_reached(self.timeout) {
+        if self.stretch.take_if(|stretch| *stretch <= now).is_some() {
+            Some(Expiry::Stretch)
+        } else if now.has_reached(self.timeout) {
             if self.retries >= attributes.retry_count {
                 return Some(Expiry::RetriesExceeded);
             }
@@ -140,9 +165,6 @@ impl Timers {
     }
 
     fn arm_timeout(&mut self, now: Instant, attributes: &Attributes) {
-        self.timeout = match attributes.timeout {
-            0 => None,
-            timeout => Some(now.plus(TIMEOUT_UNIT << timeout.clamp(MIN_TIMEOUT, MAX_TIMEOUT))),
-        };
+        self.timeout = attributes.timeout_ns().map(|timeout| now.plus(timeout));
     }
 }

@@ -293,6 +293,7 @@ fn place(host: &mut impl Host, target: Target, data: &[u8]) -> Result<(), Memory
 pub(super) fn reached<T>(access: Result<T, MemoryError>, denied: Failure) -> Result<T, Reject> {
     access.map_err(|error| match error {
         MemoryError::Denied => denied.into(),
+        MemoryError::NoMemory => Failure::NoMemory.into(),
         MemoryError::Pending => Reject::Stalled,
     })
 }

@@ -2,25 +2,31 @@
 
 //! The responder: it executes the peer's requests in order, once each, and answers them.
 //!
-//! A reliable responder holds the packets that come after a gap. While it does, its every answer is
-//! a sequence NAK, so a plain ACK tells the requester that nothing is held.
+//! A reliable responder holds the packets that come after a gap, and sends one sequence NAK for it:
+//! some requesters spend a retry on each.
 
 mod message;
 mod replies;
+mod stall;
 mod unreliable;
 
 pub use self::replies::ReplySlot;
 
 use self::{
     message::Inbox,
-    replies::Replies, //
+    replies::Replies,
+    stall::Stall, //
 };
 use super::{
     context::{
         Context,
         Stop, //
     },
-    time::SECOND,
+    time::{
+        earliest,
+        MILLISECOND,
+        SECOND, //
+    },
     Counter,
     Event,
     Failure,
@@ -48,13 +54,17 @@ const HOLD_DISTANCE: u32 = 4096;
 /// How long packets are held for a peer that does not fill the gap.
 const HOLD_TIME: u64 = SECOND;
 
+/// How long a packet that may have overtaken others waits for them. GRO keeps a packet for a tick
+/// of the slowest clock, 10 ms, and more on a busy CPU. Only a loss lets this time run out.
+const OVERTAKING_TIME: u64 = 50 * MILLISECOND;
+
 /// Why the expected packet was not executed. Nothing of it counts as consumed.
 enum Reject {
     /// It needs a page that is absent.
     Stalled,
     /// It needs a receive.
     NotReady,
-    /// It needs the slot of a reply that has yet to be sent.
+    /// A reply has to be sent first.
     Busy,
     Failed(Failure),
 }
@@ -80,9 +90,14 @@ enum Expected {
     Awaited,
     /// It may be among the held packets.
     Held,
-    /// A later packet came first.
-    Missing,
-    /// It found no receive. The peer will resend all that follows it.
+    /// A later packet came first, but one that may have overtaken it. It has until this time.
+    Overtaken(Instant),
+    /// A later packet came first, and the peer has been told.
+    Missing {
+        /// The peer has been seen to resend a run of packets, not a single one.
+        went_back: bool,
+    },
+    /// It drew an RNR NAK. The peer will resend all that follows it.
     NotReady,
 }
 
@@ -91,8 +106,8 @@ enum Expected {
 enum Owed {
     #[default]
     Nothing,
-    /// An ACK, or a sequence NAK if there is a gap.
-    Position,
+    Ack,
+    Sequence,
     NotReady,
     Refusal(Psn, Refusal),
 }
@@ -101,6 +116,8 @@ enum Owed {
 pub(super) struct Responder {
     psn: Psn,
     expected: Expected,
+    /// A packet has come in order. Any before that may be left from an earlier connection.
+    has_begun: bool,
     /// The latest SEND or WRITE packet. An ACK names this, never a request with a response of its
     /// own, which `rdma_rxe` would then complete without data.
     last_plain: Psn,
@@ -109,6 +126,7 @@ pub(super) struct Responder {
     msn: u32,
     owed: Owed,
     held: Option<Held>,
+    stall: Option<Stall>,
     inbox: Inbox,
     replies: Replies,
     failure: Option<Failure>,
@@ -129,7 +147,13 @@ impl Responder {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.held.map(|held| held.expires)
+        let overtaken = match self.expected {
+            Expected::Overtaken(until) => Some(until),
+            _ => None,
+        };
+        let expires = self.held.map(|held| held.expires);
+        let stalled = self.stall.and_then(|stall| stall.due);
+        earliest(earliest(overtaken, expires), stalled)
     }
 
     /// The failure that ends the queue pair, once earlier requests have had their replies or the
@@ -144,22 +168,24 @@ impl Responder {
         packet: &Packet<'_>,
         cx: &mut Context<'_, impl Host>,
     ) -> Result<(), Stalled> {
+        if cx.service != Service::Reliable {
+            return self.receive_unreliable(packet, cx);
+        }
         if self.failure.is_some() {
             cx.host.count(Counter::BadQpState);
             return Ok(());
-        }
-        if cx.service != Service::Reliable {
-            return self.receive_unreliable(packet, cx);
         }
 
         let psn = packet.header.psn;
         match psn.since(self.psn) {
             0 => {
+                self.has_begun = true;
                 if self.expected == Expected::Held {
                     // This copy takes the place of any that is held.
                     cx.host.release(Stream::Requests, psn);
                 }
-                self.accept(packet, cx)?;
+                self.note_retry(cx.now);
+                self.accept(packet, cx);
                 // The next run goes on from wherever this stops.
                 let _ = self.release_held(cx);
             }
@@ -174,21 +200,44 @@ impl Responder {
     pub(super) fn run(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
         let released = loop {
             let released = self.release_held(cx);
-            if let Some((psn, failure)) = self.replies.send(cx)? {
-                self.refuse(psn, failure);
+            match self.replies.send(cx) {
+                Ok(None) => {}
+                Ok(Some((psn, failure))) => self.refuse(psn, failure),
+                Err(Stop::Absent) => {
+                    self.note_stall(self.replies.next_psn(cx), cx);
+                    return self.report_stall(cx).and(Err(Stop::Absent));
+                }
+                Err(stop) => return Err(stop),
             }
-            // Sending may have freed the slot that a held request waits for.
+            // A held request may have waited for those replies.
             if released.is_err() || self.expected != Expected::Held {
                 break released;
             }
         };
+        self.stall.take_if(|stall| stall.psn != self.psn);
+        self.report_stall(cx)?;
         self.acknowledge(cx)?;
         released
     }
 
-    pub(super) fn expire(&mut self, now: Instant, host: &mut impl Host) {
-        if now.has_reached(self.deadline()) {
-            self.discard_held(host);
+    pub(super) fn expire(&mut self, cx: &mut Context<'_, impl Host>) {
+        if !cx.now.has_reached(self.deadline()) {
+            return;
+        }
+        if cx.service != Service::Reliable {
+            return self.expire_unreliable(cx);
+        }
+        if matches!(self.expected, Expected::Overtaken(until) if until <= cx.now) {
+            self.report_gap(cx.host);
+        }
+        if let Some(stall) = &mut self.stall {
+            stall.expire(cx.now);
+        }
+        match &mut self.held {
+            Some(held) if held.expires > cx.now => {}
+            // They wait for us, not for the peer.
+            Some(held) if self.expected == Expected::Held => held.expires = cx.now.plus(HOLD_TIME),
+            _ => self.discard_held(cx.host),
         }
     }
 
@@ -196,6 +245,7 @@ impl Responder {
     pub(super) fn stop(&mut self, host: &mut impl Host) {
         self.discard_held(host);
         self.replies = Replies::default();
+        self.stall = None;
         self.expected = Expected::Awaited;
         let status = self.failure.map_or(Status::Flushed, Failure::status);
         if self.inbox.abort(status, host) {
@@ -217,26 +267,29 @@ impl Responder {
         Ok(())
     }
 
-    /// Executes the packet with the expected PSN.
+    /// Executes the packet with the expected PSN. Returns `false` if it needs an absent page.
     #[inline]
-    fn accept(
-        &mut self,
-        packet: &Packet<'_>,
-        cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    fn accept(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) -> bool {
         match self.execute(packet, cx) {
             Ok(psns) => self.advance(psns, cx),
-            Err(Reject::Stalled) => return Err(Stalled),
+            Err(Reject::Stalled) => {
+                // A reply that is stalled too comes first.
+                if self.replies.is_idle() || self.stall.is_none() {
+                    self.note_stall(self.psn, cx);
+                }
+                self.postpone(packet, cx);
+                return false;
+            }
             Err(Reject::NotReady) => {
                 cx.host.count(Counter::RnrSent);
-                self.discard_held(cx.host);
-                self.expected = Expected::NotReady;
+                self.await_retry(cx.host);
+                self.stall = None;
                 self.owed = Owed::NotReady;
             }
             Err(Reject::Busy) => self.postpone(packet, cx),
             Err(Reject::Failed(failure)) => self.refuse(self.psn, failure),
         }
-        Ok(())
+        true
     }
 
     /// Returns the number of PSNs that the packet takes.
@@ -248,12 +301,16 @@ impl Responder {
     ) -> Result<u32, Reject> {
         let header = &packet.header;
         let mut psns = 1;
+        // A READ returns memory as it was, and its key may go with any later request.
+        if header.code.kind() != Kind::Read && self.replies.is_reading(cx) {
+            return Err(Reject::Busy);
+        }
         if matches!(header.code.kind(), Kind::Send | Kind::Write) {
             self.inbox.take(packet, cx)?;
             self.last_plain = header.psn;
             // An answer that was owed for this PSN now has to say that it arrived.
             if header.ack_request || self.owed != Owed::Nothing {
-                self.owed = Owed::Position;
+                self.owed = Owed::Ack;
             }
         } else if self.inbox.is_mid_message() {
             return Err(Failure::PeerOpcode(header.opcode()).into());
@@ -286,6 +343,9 @@ impl Responder {
     fn postpone(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
         if self.hold(packet, cx) {
             self.expected = Expected::Held;
+        } else if self.stall.is_some_and(|stall| stall.psn == self.psn) {
+            // The RNR NAK that is to come has the peer send it again.
+            self.await_retry(cx.host);
         } else {
             self.report_gap(cx.host);
         }
@@ -306,9 +366,8 @@ impl Responder {
                 }
                 break;
             };
-            if self.accept(&packet, cx).is_err() {
-                self.postpone(&packet, cx);
-                return Err(Stop::Pending);
+            if !self.accept(&packet, cx) {
+                return Err(Stop::Absent);
             }
             if self.psn == psn {
                 break;
@@ -325,20 +384,27 @@ impl Responder {
             return cx.host.count(Counter::NoReceive);
         }
         let distance = packet.header.psn.since(self.psn);
-        let resent = self
-            .held
-            .is_some_and(|held| distance <= held.highest.since(self.psn));
-        // A requester that goes back has passed the gap once more, without filling it.
-        let passed_again = resent && self.last_arrival.since(self.psn) >= distance;
-
-        if distance > HOLD_DISTANCE {
+        let highest = self.held.map_or(0, |held| held.highest.since(self.psn));
+        if distance > HOLD_DISTANCE || !self.has_begun {
             cx.host.count(Counter::HoldOverflow);
         } else if self.hold(packet, cx) {
             cx.host.count(Counter::HeldPackets);
         }
-        match self.expected {
-            Expected::Awaited => self.report_gap(cx.host),
-            Expected::Missing if passed_again => self.owed = Owed::Position,
+        match &mut self.expected {
+            Expected::Awaited if cx.host.may_have_overtaken() => {
+                self.expected = Expected::Overtaken(cx.now.plus(OVERTAKING_TIME));
+            }
+            Expected::Overtaken(_) if cx.host.may_have_overtaken() => {}
+            Expected::Awaited | Expected::Overtaken(_) => self.report_gap(cx.host),
+            // A late original looks the same, so it too rules out another NAK.
+            Expected::Missing { went_back } if distance < highest => *went_back = true,
+            // The newest packet again, alone and not right behind its first copy: the peer probes
+            // for a NAK that it has missed.
+            Expected::Missing { went_back: false }
+                if distance == highest && self.last_arrival.since(self.psn) >= Psn::HALF =>
+            {
+                self.owed = Owed::Sequence;
+            }
             _ => {}
         }
     }
@@ -346,10 +412,17 @@ impl Responder {
     fn receive_duplicate(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
         cx.host.count(Counter::DuplicateRequests);
         let header = &packet.header;
-        if !matches!(header.code.kind(), Kind::Send | Kind::Write) {
-            self.replies.repeat(header, cx);
-        } else if header.ack_request && self.owed == Owed::Nothing {
-            self.owed = Owed::Position;
+        if let Expected::Missing { went_back } = &mut self.expected {
+            *went_back |= header.psn == self.last_arrival.plus(1);
+        }
+        if matches!(header.code.kind(), Kind::Send | Kind::Write) {
+            if self.owed == Owed::Nothing {
+                self.owed = Owed::Ack;
+            }
+        } else if self.has_begun && self.replies.repeat(header, self.psn, self.msn, cx) {
+            self.note_retry(cx.now);
+        } else {
+            cx.host.count(Counter::StaleRequest);
         }
     }
 
@@ -371,36 +444,84 @@ impl Responder {
     fn discard_held(&mut self, host: &mut impl Host) {
         if self.held.take().is_some() {
             host.discard_held(Stream::Requests);
-            self.expected = Expected::Awaited;
         }
+    }
+
+    /// Drops all from the expected PSN on, until the peer sends that again.
+    fn await_retry(&mut self, host: &mut impl Host) {
+        self.discard_held(host);
+        self.expected = Expected::NotReady;
     }
 
     fn report_gap(&mut self, host: &mut impl Host) {
         host.count(Counter::OutOfSequence);
-        self.expected = Expected::Missing;
-        self.owed = Owed::Position;
+        self.expected = Expected::Missing { went_back: false };
+        self.owed = Owed::Sequence;
+    }
+
+    fn note_stall(&mut self, psn: Psn, cx: &Context<'_, impl Host>) {
+        if self.stall.is_none_or(|stall| stall.psn != psn) {
+            self.stall = Some(Stall::new(psn, cx.now, cx.attributes));
+        }
+    }
+
+    /// A peer that asks again during a stall is losing patience.
+    #[inline]
+    fn note_retry(&mut self, now: Instant) {
+        if let Some(stall) = &mut self.stall {
+            stall.due = Some(now);
+        }
+    }
+
+    /// Sends the RNR NAK of a stall, if one is owed.
+    fn report_stall(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        let Some(mut stall) = self.stall.filter(|stall| stall.is_owed) else {
+            return Ok(());
+        };
+        let timer = stall.rnr_timer(cx.now, cx.attributes);
+        self.answer(stall.psn, Syndrome::NotReady(timer), cx)?;
+        cx.host.count(Counter::RnrSent);
+        stall.is_owed = false;
+        self.stall = Some(stall);
+        if stall.psn == self.psn {
+            // The peer may give up now, and then the request must not take effect.
+            self.await_retry(cx.host);
+            self.owed = Owed::Nothing;
+        }
+        Ok(())
     }
 
     fn refuse(&mut self, psn: Psn, failure: Failure) {
         self.failure = Some(failure);
         self.expected = Expected::Awaited;
+        self.stall = None;
         self.owed = Owed::Refusal(psn, failure.refusal());
     }
 
     fn acknowledge(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
         let (psn, syndrome) = match self.owed {
             Owed::Nothing => return Ok(()),
-            Owed::Position if self.expected == Expected::Missing => (self.psn, Syndrome::Sequence),
-            Owed::Position => (self.last_plain, Syndrome::ACK),
+            Owed::Ack => (self.last_plain, Syndrome::ACK),
+            Owed::Sequence => (self.psn, Syndrome::Sequence),
             Owed::NotReady => (self.psn, Syndrome::NotReady(cx.attributes.min_rnr_timer)),
             Owed::Refusal(psn, refusal) => (psn, Syndrome::Refused(refusal)),
         };
+        self.answer(psn, syndrome, cx)?;
+        self.owed = Owed::Nothing;
+        Ok(())
+    }
+
+    fn answer(
+        &self,
+        psn: Psn,
+        syndrome: Syndrome,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stop> {
         if let Some(mut header) = cx.header(Kind::Acknowledge, Position::Only, Trailer::None, psn) {
             header.syndrome = syndrome;
             header.msn = self.msn;
             cx.transmit(&header, Payload::None)?;
         }
-        self.owed = Owed::Nothing;
         Ok(())
     }
 }

@@ -3,7 +3,8 @@
 //! The requests that have a response of their own: READ, the atomics and FLUSH.
 //!
 //! The latest are remembered in a ring. A repeated READ reads memory again. Any other repeated
-//! request gets its first answer, and is not executed again.
+//! request gets its first answer, and is not executed again. So a READ can be answered even when
+//! it has been forgotten, and the others cannot.
 
 use super::{
     message::reached,
@@ -38,6 +39,9 @@ use crate::{
         Trailer, //
     }, //
 };
+
+/// The forgotten READs that can wait for one run. The peer has to ask again for any more.
+const MAX_FORGOTTEN: usize = 8;
 
 /// Room to remember one READ, atomic or FLUSH request of the peer.
 #[derive(Clone, Debug)]
@@ -76,17 +80,56 @@ impl Default for ReplySlot {
 }
 
 impl ReplySlot {
+    /// The slots that serve `max_dest_rd_atomic`. `rdma_rxe`, mlx4, mlx5 and hns round their own
+    /// depth up to a power of two.
+    pub fn count_for(max_dest_rd_atomic: u8) -> usize {
+        match usize::from(max_dest_rd_atomic) {
+            0 => 0,
+            depth => depth.next_power_of_two(),
+        }
+    }
+
+    /// Whether all of the response has been sent at least once.
+    fn is_sent(&self, mtu: Mtu) -> bool {
+        self.sent >= mtu.packets(self.length)
+    }
+
+    /// The PSN of the next packet to send.
+    fn next_psn(&self) -> Psn {
+        let is_repeating = self.repeat_next < self.repeat_end;
+        self.psn.plus(if is_repeating {
+            self.repeat_next
+        } else {
+            self.sent
+        })
+    }
+
+    /// Has `packets` of the response sent again, from `index` on.
+    fn ask_again(&mut self, index: u32, packets: u32) {
+        (self.repeat_next, self.repeat_end) = (index, index.saturating_add(packets));
+        self.repeat_starts = true;
+    }
+
+    fn denied(&self) -> Failure {
+        Failure::PeerKey {
+            kind: Kind::Read,
+            rkey: self.rkey,
+            address: self.value,
+            length: self.length,
+        }
+    }
+
     fn address_of(&self, index: u32, mtu: Mtu) -> u64 {
         self.value.wrapping_add(mtu.span(index).into())
     }
 
-    /// Sends the packets that are due. Returns the PSN at which a READ lost its key, if it did.
-    fn send(&mut self, cx: &mut Context<'_, impl Host>) -> Result<Option<Psn>, Stop> {
+    /// Sends the packets that are due. Returns where and why a READ failed, if it did.
+    fn send(&mut self, cx: &mut Context<'_, impl Host>) -> Result<Option<(Psn, Failure)>, Stop> {
         while self.repeat_next < self.repeat_end {
             let index = self.repeat_next;
             let next = index.saturating_add(1);
             let position = Position::new(self.repeat_starts, next == self.repeat_end);
-            if self.transmit(index, position, cx)? == Sent::Denied {
+            if self.transmit(index, position, cx)? != Sent::Yes {
                 // The READ may be long complete, and its key rightly gone.
                 self.repeat_end = 0;
                 break;
@@ -105,8 +148,9 @@ impl ReplySlot {
         while self.sent < packets {
             let next = self.sent.saturating_add(1);
             let position = Position::new(self.sent == 0, next == packets);
-            if self.transmit(self.sent, position, cx)? == Sent::Denied {
-                return Ok(Some(self.psn.plus(self.sent)));
+            let sent = self.transmit(self.sent, position, cx)?;
+            if let Some(failure) = sent.failure(|| self.denied()) {
+                return Ok(Some((self.psn.plus(self.sent), failure)));
             }
             self.sent = next;
         }
@@ -154,11 +198,35 @@ pub(super) struct Replies {
     used: usize,
     /// The age of the oldest slot that may have something to send.
     due: usize,
+    /// Repeats of READs that have left the ring. The first `forgotten_due` have yet to be sent.
+    forgotten: [ReplySlot; MAX_FORGOTTEN],
+    forgotten_due: usize,
 }
 
 impl Replies {
     pub(super) fn is_idle(&self) -> bool {
         self.due == 0
+    }
+
+    /// Whether a READ has yet to read all of its memory.
+    #[inline]
+    pub(super) fn is_reading(&self, cx: &Context<'_, impl Host>) -> bool {
+        // Only READs follow such a READ, and they are answered in order.
+        self.due > 0
+            && self
+                .slot(1, cx)
+                .is_some_and(|latest| latest.request == Kind::Read && !latest.is_sent(cx.mtu()))
+    }
+
+    /// The PSN at which [`send`](Self::send) has stopped.
+    pub(super) fn next_psn(&self, cx: &Context<'_, impl Host>) -> Psn {
+        let forgotten = self.forgotten.first().filter(|_| self.forgotten_due > 0);
+        let slot = forgotten.or_else(|| self.slot(self.due, cx));
+        slot.map_or(Psn::new(0), ReplySlot::next_psn)
+    }
+
+    fn slot<'a>(&self, age: usize, cx: &'a Context<'_, impl Host>) -> Option<&'a ReplySlot> {
+        cx.replies.get(self.index(age, cx.replies.len()))
     }
 
     fn index(&self, age: usize, size: usize) -> usize {
@@ -173,11 +241,9 @@ impl Replies {
                 slot.clone_from(old);
             }
         }
-        *self = Self {
-            next: ring_index(0, used, to.len()),
-            used,
-            due: self.due.min(used),
-        };
+        self.next = ring_index(0, used, to.len());
+        self.used = used;
+        self.due = self.due.min(used);
     }
 
     /// Executes a new request and queues its response. Returns the number of PSNs that it takes.
@@ -195,7 +261,7 @@ impl Replies {
             .get(self.next)
             .ok_or(Failure::NoReplySlots(request))?;
         // The peer exceeds `max_dest_rd_atomic`. `rdma_rxe` lets it, and programs rely on that.
-        if self.due == size && oldest.sent < mtu.packets(oldest.length) {
+        if self.due == size && !oldest.is_sent(mtu) {
             return Err(Reject::Busy);
         }
 
@@ -217,12 +283,19 @@ impl Replies {
         Ok(mtu.packets(length))
     }
 
-    /// Queues the response to a duplicate. One that matches no remembered request gets none.
-    pub(super) fn repeat(&mut self, header: &Header, cx: &mut Context<'_, impl Host>) {
+    /// Queues the response to a duplicate, which lies before `expected`. Returns `false` if it can
+    /// have none.
+    pub(super) fn repeat(
+        &mut self,
+        header: &Header,
+        expected: Psn,
+        msn: u32,
+        cx: &mut Context<'_, impl Host>,
+    ) -> bool {
         let (mtu, size) = (cx.mtu(), cx.replies.len());
         for age in 1..=self.used {
             let Some(slot) = cx.replies.get_mut(self.index(age, size)) else {
-                return;
+                return false;
             };
             let index = header.psn.since(slot.psn);
             if index >= mtu.packets(slot.length) {
@@ -235,16 +308,51 @@ impl Replies {
             let same_bytes = header.rkey == slot.rkey
                 && header.address == slot.address_of(index, mtu)
                 && length <= slot.length.saturating_sub(mtu.span(index));
-            if header.code.kind() == slot.request && (slot.length == 0 || same_bytes) {
-                slot.repeat_next = index;
-                slot.repeat_end = index
-                    .saturating_add(mtu.packets(length))
-                    .min(mtu.packets(slot.length));
-                slot.repeat_starts = true;
+            let matches = header.code.kind() == slot.request && (slot.length == 0 || same_bytes);
+            if matches {
+                let packets = mtu.packets(length.min(slot.length));
+                slot.ask_again(index, packets);
                 self.due = self.due.max(age);
             }
-            return;
+            return matches;
         }
+        self.repeat_forgotten(header, expected, msn, cx)
+    }
+
+    fn repeat_forgotten(
+        &mut self,
+        header: &Header,
+        expected: Psn,
+        msn: u32,
+        cx: &mut Context<'_, impl Host>,
+    ) -> bool {
+        let Header { psn, length, .. } = *header;
+        let packets = cx.mtu().packets(length);
+        if header.code.kind() != Kind::Read
+            || cx.replies.is_empty()
+            || packets > expected.since(psn)
+            || check_read(header, cx).is_err()
+        {
+            return false;
+        }
+        let mut waiting = self.forgotten.iter().take(self.forgotten_due);
+        let place = waiting.position(|slot| slot.psn == psn);
+        let place = place.unwrap_or(self.forgotten_due);
+        let Some(slot) = self.forgotten.get_mut(place) else {
+            return false;
+        };
+        *slot = ReplySlot {
+            value: header.address,
+            rkey: header.rkey,
+            length,
+            psn,
+            msn,
+            sent: packets,
+            ..ReplySlot::default()
+        };
+        slot.ask_again(0, packets);
+        self.forgotten_due = self.forgotten_due.max(place.saturating_add(1));
+        true
     }
 
     /// Sends the responses that are due, oldest first. Returns the READ that failed, if one did.
@@ -253,6 +361,11 @@ impl Replies {
         &mut self,
         cx: &mut Context<'_, impl Host>,
     ) -> Result<Option<(Psn, Failure)>, Stop> {
+        while let (1.., [oldest, ..]) = (self.forgotten_due, &mut self.forgotten) {
+            oldest.send(cx)?;
+            self.forgotten.rotate_left(1);
+            self.forgotten_due = self.forgotten_due.saturating_sub(1);
+        }
         while self.due > 0 {
             let index = self.index(self.due, cx.replies.len());
             let mut slot = cx.replies.get(index).cloned().unwrap_or_default();
@@ -260,19 +373,32 @@ impl Replies {
             if let Some(stored) = cx.replies.get_mut(index) {
                 stored.clone_from(&slot);
             }
-            if let Some(psn) = result? {
+            if let Some(failed) = result? {
                 self.due = 0;
-                let failure = Failure::PeerKey {
-                    kind: Kind::Read,
-                    rkey: slot.rkey,
-                    address: slot.value,
-                    length: slot.length,
-                };
-                return Ok(Some((psn, failure)));
+                return Ok(Some(failed));
             }
             self.due = self.due.saturating_sub(1);
         }
         Ok(None)
+    }
+}
+
+fn check_read(header: &Header, cx: &mut Context<'_, impl Host>) -> Result<(), Failure> {
+    let (kind, rkey, address, length) = (Kind::Read, header.rkey, header.address, header.length);
+    match length {
+        _ if !cx.attributes.remote_read => Err(Failure::PeerAccess(kind)),
+        // An empty READ need not have a valid key.
+        0 => Ok(()),
+        1..=MAX_MESSAGE => cx
+            .host
+            .check_remote(rkey, address, length, Right::Read)
+            .map_err(|Denied| Failure::PeerKey {
+                kind,
+                rkey,
+                address,
+                length,
+            }),
+        _ => Err(Failure::PeerLength(header.opcode(), length)),
     }
 }
 
@@ -282,7 +408,10 @@ fn perform(packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) -> Result<(u64,
     let Header { rkey, address, .. } = *header;
     let kind = header.code.kind();
     let (enabled, length) = match kind {
-        Kind::Read => (cx.attributes.remote_read, header.length),
+        Kind::Read => {
+            check_read(header, cx)?;
+            return Ok((address, header.length));
+        }
         Kind::Flush => (true, header.length),
         Kind::AtomicWrite => (cx.attributes.remote_write, WORD_SIZE),
         _ => (cx.attributes.remote_atomic, WORD_SIZE),
@@ -290,7 +419,7 @@ fn perform(packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) -> Result<(u64,
     if !enabled {
         return Err(Failure::PeerAccess(kind).into());
     }
-    if !matches!(kind, Kind::Read | Kind::Flush) && address & const { WORD_SIZE as u64 - 1 } != 0 {
+    if kind != Kind::Flush && address & const { WORD_SIZE as u64 - 1 } != 0 {
         return Err(Failure::PeerAlignment(address).into());
     }
     let denied = Failure::PeerKey {
@@ -302,15 +431,6 @@ fn perform(packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) -> Result<(u64,
     let bad_length = |length| Failure::PeerLength(header.opcode(), length);
 
     match kind {
-        Kind::Read if length > MAX_MESSAGE => Err(bad_length(length).into()),
-        // An empty READ need not have a valid key.
-        Kind::Read if length == 0 => Ok((address, 0)),
-        Kind::Read => {
-            cx.host
-                .check_remote(rkey, address, length, Right::Read)
-                .map_err(|Denied| denied)?;
-            Ok((address, length))
-        }
         Kind::Flush => {
             let flush = Flush {
                 placement: header.placement,

@@ -4,7 +4,8 @@
 
 use super::{
     Reject,
-    Responder, //
+    Responder,
+    OVERTAKING_TIME, //
 };
 use crate::{
     transport::{
@@ -12,7 +13,8 @@ use crate::{
         Counter,
         Failure,
         Host,
-        Stalled, //
+        Stalled,
+        Stream, //
     },
     wire::{
         Packet,
@@ -20,12 +22,74 @@ use crate::{
     }, //
 };
 
+/// The most PSNs that a packet can overtake: GRO merges 64, and a poll takes 64 more.
+const OVERTAKING_DISTANCE: u32 = 128;
+
 impl Responder {
+    /// Takes a packet, unless it has to wait for those that it may have overtaken.
+    #[inline]
     pub(super) fn receive_unreliable(
         &mut self,
         packet: &Packet<'_>,
         cx: &mut Context<'_, impl Host>,
     ) -> Result<(), Stalled> {
+        let distance = packet.header.psn.since(self.psn);
+        if cx.service == Service::Unreliable
+            && (1..=OVERTAKING_DISTANCE).contains(&distance)
+            && cx.host.may_have_overtaken()
+            && self.hold(packet, cx)
+        {
+            if let Some(held) = &mut self.held {
+                held.expires = held.expires.min(cx.now.plus(OVERTAKING_TIME));
+            }
+            return Ok(());
+        }
+        self.take_held(distance, cx);
+        self.take_unreliable(packet, cx)?;
+        self.take_held(0, cx);
+        Ok(())
+    }
+
+    /// Gives up on the packets that the held ones wait for, unless those wait for a page.
+    pub(super) fn expire_unreliable(&mut self, cx: &mut Context<'_, impl Host>) {
+        match &mut self.held {
+            Some(held) if cx.host.is_fetching() => held.expires = cx.now.plus(OVERTAKING_TIME),
+            _ => self.take_held(u32::MAX, cx),
+        }
+    }
+
+    /// Takes the held packets among the next `lost` PSNs, and all that follow without a gap.
+    #[inline]
+    fn take_held(&mut self, lost: u32, cx: &mut Context<'_, impl Host>) {
+        let Some(held) = self.held else {
+            return;
+        };
+        let first = self.psn;
+        let last = held.highest.since(first);
+        if last <= OVERTAKING_DISTANCE {
+            for offset in 0..=last {
+                let copy = cx.host.release(Stream::Requests, first.plus(offset));
+                match copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) {
+                    // It has no payload, so it needs no page.
+                    Some(Ok(packet)) => _ = self.take_unreliable(&packet, cx),
+                    _ if offset < lost => {}
+                    _ => return,
+                }
+            }
+        }
+        self.discard_held(cx.host);
+    }
+
+    #[inline]
+    fn take_unreliable(
+        &mut self,
+        packet: &Packet<'_>,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stalled> {
+        if self.failure.is_some() {
+            cx.host.count(Counter::BadQpState);
+            return Ok(());
+        }
         let header = &packet.header;
         let result = if cx.service == Service::Datagram {
             self.inbox.take_datagram(packet, cx.host)

@@ -65,6 +65,14 @@ pub struct SimHost {
     pub fault_chance: f64,
     /// One of those has happened, so the transport must be called again.
     pub faulted: bool,
+    /// Memory whose pages stay absent until this is changed.
+    pub absent: Range<usize>,
+    /// There is no memory to fetch those pages.
+    pub out_of_memory: bool,
+    /// The packets that it receives may have overtaken others.
+    pub overtaking: bool,
+    /// The longest payload that fits its interface.
+    pub longest_payload: usize,
 
     pub posted_sends: VecDeque<Work>,
     pub posted_receives: VecDeque<Receive>,
@@ -102,6 +110,10 @@ impl SimHost {
             full_chance: 0.0,
             fault_chance: 0.0,
             faulted: false,
+            absent: 0..0,
+            out_of_memory: false,
+            overtaking: false,
+            longest_payload: usize::MAX,
             posted_sends: VecDeque::new(),
             posted_receives: VecDeque::new(),
             outbox: Vec::new(),
@@ -170,6 +182,13 @@ impl SimHost {
 
     fn reach(&mut self, range: Result<Range<usize>, Denied>) -> Result<Range<usize>, MemoryError> {
         let range = range.map_err(|Denied| MemoryError::Denied)?;
+        if range.start < self.absent.end && self.absent.start < range.end {
+            return Err(if self.out_of_memory {
+                MemoryError::NoMemory
+            } else {
+                MemoryError::Pending
+            });
+        }
         if happens(&mut self.rng, self.fault_chance) {
             self.faulted = true;
             return Err(MemoryError::Pending);
@@ -329,6 +348,9 @@ impl Host for SimHost {
         }
         .map_err(TransmitError::Memory)?;
         assert!(source.len() <= Mtu::MAX.bytes() as usize);
+        if source.len() > self.longest_payload {
+            return Err(TransmitError::TooLong);
+        }
 
         let mut packet = self.spare_buffers.pop().unwrap_or_default();
         encode(header, &self.memory[source], &mut packet);
@@ -343,7 +365,7 @@ impl Host for SimHost {
             self.count(Counter::HoldOverflow);
             return false;
         }
-        held.entry(psn.get()).or_insert_with(|| packet.to_vec());
+        held.insert(psn.get(), packet.to_vec());
         true
     }
 
@@ -353,6 +375,14 @@ impl Host for SimHost {
 
     fn discard_held(&mut self, stream: Stream) {
         self.held[stream as usize].clear();
+    }
+
+    fn may_have_overtaken(&self) -> bool {
+        self.overtaking
+    }
+
+    fn is_fetching(&self) -> bool {
+        self.faulted || !self.absent.is_empty()
     }
 
     fn port_mtu(&self) -> Mtu {

@@ -46,7 +46,14 @@ fn send_with_flags_and_pad() {
         pkey: 0x7fff,
         ..header(0x04)
     };
-    both_ways(header, b"a", "04 b0 7fff 000a0b0c 80010203 61000000");
+    both_ways(header, b"a", "04 f0 7fff 000a0b0c 80010203 61000000");
+}
+
+#[test]
+fn migreq_is_sent_but_not_required() {
+    let bytes = hex("04 00 ffff 000a0b0c 00010203");
+    assert_eq!(Packet::parse(&bytes).unwrap().header, header(0x04));
+    assert_eq!(encode(&header(0x04), b"")[1], 0x40);
 }
 
 #[test]
@@ -55,7 +62,7 @@ fn send_with_invalidate() {
         trailer: [1, 2, 3, 4],
         ..header(0x17)
     };
-    both_ways(header, b"", "17 00 ffff 000a0b0c 00010203 01020304");
+    both_ways(header, b"", "17 40 ffff 000a0b0c 00010203 01020304");
 }
 
 #[test]
@@ -65,13 +72,13 @@ fn write_with_immediate_after_its_reth() {
         ..with_reth(0x2b)
     };
     let literal =
-        "2b 20 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4 00000008 09080706 61620000";
+        "2b 60 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4 00000008 09080706 61620000";
     both_ways(header, b"ab", literal);
 }
 
 #[test]
 fn read_request() {
-    let literal = "0c 00 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4 00000008";
+    let literal = "0c 40 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4 00000008";
     both_ways(with_reth(0x0c), b"", literal);
 }
 
@@ -82,7 +89,7 @@ fn flush_has_its_feth_before_its_reth() {
         level: 1,
         ..with_reth(0x1c)
     };
-    let literal = "1c 00 ffff 000a0b0c 00010203 00000012 1122334455667788 a1a2a3a4 00000008";
+    let literal = "1c 40 ffff 000a0b0c 00010203 00000012 1122334455667788 a1a2a3a4 00000008";
     both_ways(header, b"", literal);
 }
 
@@ -94,7 +101,7 @@ fn compare_and_swap_has_the_new_value_first() {
         compare: 6,
         ..with_reth(0x13)
     };
-    let literal = "13 00 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4 \
+    let literal = "13 40 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4 \
                    0000000000000005 0000000000000006";
     both_ways(header, b"", literal);
 }
@@ -109,7 +116,7 @@ fn atomic_acknowledgement() {
     both_ways(
         header,
         b"",
-        "12 00 ffff 000a0b0c 00010203 1f040506 0102030405060708",
+        "12 40 ffff 000a0b0c 00010203 1f040506 0102030405060708",
     );
 }
 
@@ -133,7 +140,7 @@ fn every_kind_of_syndrome() {
         both_ways(
             header,
             b"",
-            &format!("11 00 ffff 000a0b0c 00010203 {byte}000000"),
+            &format!("11 40 ffff 000a0b0c 00010203 {byte}000000"),
         );
     }
 }
@@ -146,7 +153,7 @@ fn datagram_with_immediate() {
         trailer: [1, 2, 3, 4],
         ..header(0x65)
     };
-    let literal = "65 10 ffff 000a0b0c 00010203 80010000 00000001 01020304 61626300";
+    let literal = "65 50 ffff 000a0b0c 00010203 80010000 00000001 01020304 61626300";
     both_ways(header, b"abc", literal);
 }
 
@@ -178,12 +185,12 @@ fn exactly_these_opcodes_exist_with_these_sizes() {
 fn malformed_packets_are_refused() {
     for literal in [
         "",
-        "04 00 ffff 000a0b0c 000102",
-        "04 01 ffff 000a0b0c 00010203",
-        "04 10 ffff 000a0b0c 00010203",
-        "04 00 ffff 000a0b0c 00010203 61",
-        "0a 00 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4",
-        "11 00 ffff 000a0b0c 00010203 1f000000 00000000",
+        "04 40 ffff 000a0b0c 000102",
+        "04 41 ffff 000a0b0c 00010203",
+        "04 50 ffff 000a0b0c 00010203",
+        "04 40 ffff 000a0b0c 00010203 61",
+        "0a 40 ffff 000a0b0c 00010203 1122334455667788 a1a2a3a4",
+        "11 40 ffff 000a0b0c 00010203 1f000000 00000000",
     ] {
         assert_eq!(
             Packet::parse(&hex(literal)),
@@ -191,7 +198,7 @@ fn malformed_packets_are_refused() {
             "{literal}"
         );
     }
-    let unknown = hex("15 00 ffff 000a0b0c 00010203");
+    let unknown = hex("15 40 ffff 000a0b0c 00010203");
     assert_eq!(Packet::parse(&unknown), Err(ParseError::UnknownOpcode));
     assert_eq!(peek_destination(&unknown[..7]), None);
 }

@@ -4,7 +4,7 @@
 
 use crate::*;
 use protocol::{
-    transport::{Counter, Event, State},
+    transport::{Counter, Event, ReplySlot, State},
     wire::{Header, Opcode, Refusal, Syndrome},
 };
 use sim::{
@@ -13,12 +13,12 @@ use sim::{
     MILLISECOND,
 };
 
-fn endpoint() -> Endpoint {
+pub(crate) fn endpoint() -> Endpoint {
     Endpoint::new(0, &Config::default(), 1)
 }
 
 /// A packet for [`endpoint`] that asks for an ACK, and has a valid key if it takes one.
-fn header(opcode: u8, offset: u32, length: u32) -> Header {
+pub(crate) fn header(opcode: u8, offset: u32, length: u32) -> Header {
     Header {
         ack_request: true,
         rkey: RKEY,
@@ -31,14 +31,14 @@ fn header(opcode: u8, offset: u32, length: u32) -> Header {
     }
 }
 
-fn give(endpoint: &mut Endpoint, header: Header, payload_len: u32, congested: bool) {
+pub(crate) fn give(endpoint: &mut Endpoint, header: Header, payload_len: u32, congested: bool) {
     let mut bytes = Vec::new();
     encode(&header, &vec![7; payload_len as usize], &mut bytes);
     endpoint.receive(&bytes, congested, 0).unwrap();
 }
 
 /// Runs, and returns the opcode, PSN offset and syndrome of each packet sent.
-fn answers(endpoint: &mut Endpoint) -> Vec<(u8, u32, Syndrome)> {
+pub(crate) fn answers(endpoint: &mut Endpoint) -> Vec<(u8, u32, Syndrome)> {
     endpoint.run(0, 64);
     let summary = |bytes: Vec<u8>| {
         let header = protocol::wire::Packet::parse(&bytes).unwrap().header;
@@ -47,7 +47,11 @@ fn answers(endpoint: &mut Endpoint) -> Vec<(u8, u32, Syndrome)> {
     endpoint.host.outbox.drain(..).map(summary).collect()
 }
 
-fn exchange(endpoint: &mut Endpoint, header: Header, payload_len: u32) -> Vec<(u8, u32, Syndrome)> {
+pub(crate) fn exchange(
+    endpoint: &mut Endpoint,
+    header: Header,
+    payload_len: u32,
+) -> Vec<(u8, u32, Syndrome)> {
     give(endpoint, header, payload_len, false);
     answers(endpoint)
 }
@@ -73,18 +77,6 @@ fn foreign_packets_are_counted_drops() {
             [(0x11, 0, Syndrome::ACK)]
         );
     }
-}
-
-#[test]
-fn a_gap_draws_one_nak_for_each_pass_of_the_requester() {
-    let mut endpoint = endpoint();
-    let mut write = |offset| exchange(&mut endpoint, header(0x0a, offset, 0), 0);
-    let nak = |offset| vec![(0x11, offset, Syndrome::Sequence)];
-    assert_eq!([write(1), write(2), write(4)], [nak(0), vec![], vec![]]);
-    // It goes back, and loses the same packet again.
-    assert_eq!([write(1), write(2)], [nak(0), vec![]]);
-    assert_eq!(write(0), nak(3));
-    assert_eq!(write(3), [(0x11, 4, Syndrome::ACK)]);
 }
 
 #[test]
@@ -128,6 +120,56 @@ fn a_repeated_read_gets_only_what_the_first_was_allowed() {
     endpoint.host.exposed = 0..0;
     assert_eq!(exchange(&mut endpoint, rest, 0), []);
     assert_eq!(endpoint.qp.state(), State::ReadyToSend);
+}
+
+/// An endpoint that remembers `depth` requests, and has answered a fetch-and-add and then four READs
+/// of two packets.
+fn after_five_requests(depth: u8) -> Endpoint {
+    let config = Config {
+        reply_slots: ReplySlot::count_for(depth),
+        ..Config::default()
+    };
+    let mut endpoint = Endpoint::new(0, &config, 1);
+    exchange(&mut endpoint, header(0x14, 0, 0), 0);
+    for offset in [1, 3, 5, 7] {
+        exchange(&mut endpoint, header(0x0c, offset, 2 * MTU), 0);
+    }
+    endpoint
+}
+
+#[test]
+fn the_depth_is_remembered_rounded_up() {
+    let counts = [0, 1, 2, 3, 5, 127, 128].map(ReplySlot::count_for);
+    assert_eq!(counts, [0, 1, 2, 4, 8, 128, 128]);
+    let mut endpoint = after_five_requests(5);
+    let answer = exchange(&mut endpoint, header(0x14, 0, 0), 0);
+    assert_eq!(answer, [(0x12, 0, Syndrome::ACK)]);
+    assert_eq!(endpoint.host.effects.operations, 1);
+}
+
+#[test]
+fn forgotten_reads_are_served() {
+    let mut endpoint = after_five_requests(1);
+    for offset in [1, 3, 3, 5, 7] {
+        give(&mut endpoint, header(0x0c, offset, 2 * MTU), 0, false);
+    }
+    let psns: Vec<_> = answers(&mut endpoint).iter().map(|sent| sent.1).collect();
+    assert_eq!(psns, [1, 2, 3, 4, 5, 6, 7, 8]);
+}
+
+#[test]
+fn other_forgotten_requests_are_counted_drops() {
+    let wrong_key = Header {
+        rkey: RKEY + 1,
+        ..header(0x0c, 1, 8)
+    };
+    for repeat in [header(0x14, 0, 0), header(0x0c, 5, 4 * MTU + 1), wrong_key] {
+        let mut endpoint = after_five_requests(1);
+        assert_eq!(exchange(&mut endpoint, repeat, 0), []);
+        assert_eq!(endpoint.host.counter(Counter::StaleRequest), 1);
+        assert_eq!(endpoint.host.effects.operations, 1);
+        assert_eq!(endpoint.qp.state(), State::ReadyToSend);
+    }
 }
 
 #[test]

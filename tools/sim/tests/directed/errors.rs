@@ -225,7 +225,7 @@ fn a_silent_peer_fails_the_request_exactly_when_its_retries_are_used() {
 
 #[test]
 fn a_timeout_of_zero_waits_for_ever() {
-    let mut world = pair_with(|config| config.attributes.timeout = 0);
+    let mut world = warm_pair_with(|config| config.attributes.timeout = 0);
     world.network.cut = 0..50 * SECOND;
     world.post(WRITE, 8);
     assert_eq!(world.finish(), [Status::Success]);
@@ -255,4 +255,21 @@ fn seven_rnr_retries_means_for_ever() {
     assert_eq!(world.finish(), [Status::Success]);
     assert!(world.host(0).counter(Counter::RnrReceived) > 1000);
     assert_eq!(world.host(1).effects.bytes_written, (3 * MTU).into());
+}
+
+#[test]
+fn a_packet_that_does_not_fit_the_interface_fails_its_request_at_once() {
+    for (operation, sender, status) in [
+        (WRITE, 0, Status::LocalLength),
+        (READ, 1, Status::RemoteOperation),
+    ] {
+        let mut world = pair();
+        world.endpoints[sender].host.longest_payload = 500;
+        world.post(operation, 500);
+        world.post(operation, 501);
+        assert_eq!(world.finish(), [Status::Success, status]);
+        let logged = world.host(sender).failures[0].to_string();
+        assert!(logged.contains("does not fit"), "{logged}");
+        assert_eq!(world.host(0).counter(Counter::Retries), 0);
+    }
 }

@@ -4,6 +4,10 @@
 
 mod crafted;
 mod errors;
+mod naks;
+mod ordering;
+mod paging;
+mod reconnects;
 mod recovery;
 mod states;
 mod unreliable;
@@ -51,6 +55,19 @@ fn pair_with(change: impl FnOnce(&mut Config)) -> World {
 
 fn pair() -> World {
     pair_with(|_| {})
+}
+
+/// As [`pair_with`], after one packet has been answered: early packets are held, and the round trip
+/// is known. The next PSN is [`FIRST`].
+fn warm_pair_with(change: impl FnOnce(&mut Config)) -> World {
+    let mut world = pair_with(|config| {
+        config.first_psn = FIRST.previous();
+        change(config);
+    });
+    world.post(WRITE, 0);
+    assert_eq!(world.finish(), [Status::Success]);
+    world.trace = Some(Vec::new());
+    world
 }
 
 fn pair_of(service: Service) -> World {

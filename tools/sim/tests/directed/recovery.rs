@@ -77,7 +77,7 @@ fn probes_recover_lost_tails_and_repairs_without_using_a_retry() {
         (READ, Kind::Read, &[0]),
     ];
     for (operation, kind, lost) in cases {
-        let mut world = pair_with(|config| {
+        let mut world = warm_pair_with(|config| {
             (config.attributes.timeout, config.attributes.retry_count) = (18, 0);
         });
         world.lose_once(kind, lost);
@@ -151,9 +151,9 @@ fn a_host_without_buffers_or_pages_only_slows_things() {
 
 #[test]
 fn packets_are_not_held_for_a_peer_that_has_gone() {
-    let mut world = pair_with(|config| config.attributes.timeout = 20);
+    let mut world = warm_pair_with(|config| config.attributes.timeout = 20);
     world.lose_once(Kind::Write, &[0]);
-    world.network.cut = 10 * MICROSECOND..u64::MAX;
+    world.network.cut = world.now + 10 * MICROSECOND..u64::MAX;
     world.post(WRITE, 20 * MTU);
     world.run_until(SECOND / 2);
     assert_eq!(world.host(1).held_packets(), 19);
