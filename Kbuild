@@ -25,4 +25,6 @@ $(bindings): $(src)/rust_rxe/abstractions/helpers.c $(src)/rust_rxe/abstractions
 	$(call if_changed_dep,bindgen)
 
 $(obj)/rust_rxe/rust_rxe.o: $(bindings)
+# The kernel allows this feature to its own bindings only, and ours need it for the same reason.
+$(obj)/rust_rxe/rust_rxe.o: rust_common_cmd += -Zallow-features=$(rust_allowed_features),cfi_encoding
 export RUST_RXE_BINDINGS := $(abspath $(bindings))

@@ -9,6 +9,7 @@
 //! | `driver` | The device, its verbs objects, and the path between a queue pair and the network |
 //! | `abstractions` | Safe wrappers of the RDMA core and the network stack |
 
+#![feature(cfi_encoding)]
 // A panic is a kernel crash, and overflow checks are on.
 #![deny(
     clippy::arithmetic_side_effects,

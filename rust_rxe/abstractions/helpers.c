@@ -49,8 +49,9 @@ MODULE_VERSION("0.1.0");
 #ifdef __BINDGEN__
 /* Macros that bindgen cannot evaluate. */
 const gfp_t RXE_CONST_GFP_SHARED_RING = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL;
-const gfp_t RXE_CONST_GFP_PACKET = GFP_ATOMIC | __GFP_NOWARN;
-const gfp_t RXE_CONST_GFP_PACKET_PAGES = GFP_ATOMIC | __GFP_NOWARN | __GFP_COMP | __GFP_ZERO;
+const gfp_t RXE_CONST_GFP_PACKET = GFP_ATOMIC | __GFP_NOWARN | __GFP_NOMEMALLOC;
+const gfp_t RXE_CONST_GFP_RESERVE_PACKET = GFP_ATOMIC | __GFP_NOWARN | __GFP_MEMALLOC;
+const gfp_t RXE_CONST_GFP_PACKET_PAGES = __GFP_COMP | __GFP_ZERO;
 const vm_flags_t RXE_CONST_VM_FIXED_MAPPING = VM_DONTEXPAND | VM_DONTDUMP;
 const vm_flags_t RXE_CONST_VM_SHARED = VM_SHARED;
 const u32 RXE_CONST_ROCE_V2_PORT = RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
@@ -58,6 +59,8 @@ const u8 RXE_CONST_NETREG_REGISTERED = NETREG_REGISTERED;
 const u32 RXE_CONST_LL_MAX_HEADER = LL_MAX_HEADER;
 const u32 RXE_CONST_MAX_SKB_FRAGS = MAX_SKB_FRAGS;
 const u32 RXE_CONST_UDP_MAX_SEGMENTS = UDP_MAX_SEGMENTS;
+const u32 RXE_CONST_SKB_OVERHEAD = SKB_TRUESIZE(0);
+const unsigned long RXE_CONST_HMM_TIMEOUT = HZ * HMM_RANGE_DEFAULT_TIMEOUT / MSEC_PER_SEC;
 const u32 RXE_CONST_MSG_DONTWAIT = MSG_DONTWAIT;
 const int RXE_CONST_NLDEV_ATTR_DRIVER = RDMA_NLDEV_ATTR_DRIVER;
 const u64 RXE_CONST_NETIF_F_GSO_UDP_L4 = NETIF_F_GSO_UDP_L4;
@@ -136,6 +139,31 @@ HELPER(bool, in_hardirq, void)
 	return in_hardirq();
 }
 
+HELPER(bool, current_is_kthread, void)
+{
+	return current->flags & PF_KTHREAD;
+}
+
+HELPER(long, work_on_cpu, int cpu, long (*function)(void *), void *data)
+{
+	return work_on_cpu(cpu, function, data);
+}
+
+HELPER(void, init_waitqueue_func_entry, struct wait_queue_entry *entry, wait_queue_func_t function)
+{
+	init_waitqueue_func_entry(entry, function);
+}
+
+HELPER(void, INIT_LIST_HEAD, struct list_head *list)
+{
+	INIT_LIST_HEAD(list);
+}
+
+HELPER(void, list_del_init, struct list_head *entry)
+{
+	list_del_init(entry);
+}
+
 HELPER(struct workqueue_struct *, alloc_workqueue, const char *name, unsigned int flags)
 {
 	return alloc_workqueue("%s", flags, 0, name);
@@ -195,6 +223,11 @@ HELPER(int, page_ref_count, const struct page *page)
 	return page_ref_count(page);
 }
 
+HELPER(bool, page_is_pfmemalloc, const struct page *page)
+{
+	return page_is_pfmemalloc(page);
+}
+
 HELPER(void *, page_address, const struct page *page)
 {
 	return page_address(page);
@@ -233,16 +266,6 @@ HELPER(void, mem_cgroup_put, struct mem_cgroup *group)
 HELPER(bool, mmget_not_zero, struct mm_struct *mm)
 {
 	return mmget_not_zero(mm);
-}
-
-HELPER(void, mmap_read_lock, struct mm_struct *mm)
-{
-	mmap_read_lock(mm);
-}
-
-HELPER(void, mmap_read_unlock, struct mm_struct *mm)
-{
-	mmap_read_unlock(mm);
 }
 
 HELPER(bool, mmu_interval_read_retry, struct mmu_interval_notifier *notifier,
@@ -470,6 +493,11 @@ HELPER(struct net_device *, dst_dev_rcu, const struct dst_entry *dst)
 	return dst_dev_rcu(dst);
 }
 
+HELPER(u32, dst_mtu, const struct dst_entry *dst)
+{
+	return dst_mtu(dst);
+}
+
 HELPER(u32, rt6_get_cookie, const struct dst_entry *dst)
 {
 	return rt6_get_cookie(dst_rt6_info(dst));
@@ -488,6 +516,46 @@ HELPER(int, udp_sock_create, struct net *net, struct udp_port_cfg *config, struc
 HELPER(struct net *, sock_net, const struct sock *sk)
 {
 	return sock_net(sk);
+}
+
+HELPER(struct net *, init_net, void)
+{
+	return &init_net;
+}
+
+HELPER(struct socket *, sk_socket, const struct sock *sk)
+{
+	return sk->sk_socket;
+}
+
+HELPER(void, sock_hold, struct sock *sk)
+{
+	sock_hold(sk);
+}
+
+HELPER(void, sock_put, struct sock *sk)
+{
+	sock_put(sk);
+}
+
+HELPER(wait_queue_head_t *, sk_sleep, struct sock *sk)
+{
+	return sk_sleep(sk);
+}
+
+HELPER(int, sk_wmem_alloc_get, const struct sock *sk)
+{
+	return sk_wmem_alloc_get(sk);
+}
+
+HELPER(bool, sock_writeable, const struct sock *sk)
+{
+	return sock_writeable(sk);
+}
+
+HELPER(void, sk_set_sndbuf, struct sock *sk, int size)
+{
+	WRITE_ONCE(sk->sk_sndbuf, size);
 }
 
 HELPER(int, setsockopt, struct socket *socket, int level, int name, int value)
@@ -521,6 +589,26 @@ HELPER(__sum16, udp_v6_check, int length, const struct in6_addr *saddr,
 HELPER(struct sk_buff *, alloc_skb, unsigned int size, gfp_t flags)
 {
 	return alloc_skb(size, flags);
+}
+
+HELPER(void, consume_skb, struct sk_buff *skb)
+{
+	consume_skb(skb);
+}
+
+HELPER(void, skb_orphan, struct sk_buff *skb)
+{
+	skb_orphan(skb);
+}
+
+HELPER(bool, skb_pfmemalloc, const struct sk_buff *skb)
+{
+	return skb_pfmemalloc(skb);
+}
+
+HELPER(u8, skb_pkt_type, const struct sk_buff *skb)
+{
+	return skb->pkt_type;
 }
 
 HELPER(void, skb_reserve, struct sk_buff *skb, int length)
@@ -604,11 +692,6 @@ HELPER(u32, softnet_input_queue_tail, unsigned int cpu)
 HELPER(void, skb_set_sender_cpu, struct sk_buff *skb, unsigned int cpu)
 {
 	skb->sender_cpu = cpu + 1;
-}
-
-HELPER(void, skb_set_iif, struct sk_buff *skb, int index)
-{
-	skb->skb_iif = index;
 }
 
 HELPER(void, skb_set_priority, struct sk_buff *skb, u32 priority)

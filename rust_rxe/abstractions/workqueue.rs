@@ -4,7 +4,8 @@
 
 use super::{
     bindings,
-    sync::BottomHalvesOff, //
+    sync::BottomHalvesOff,
+    to_errno, //
 };
 use core::{
     ops::Deref,
@@ -12,6 +13,7 @@ use core::{
 };
 use kernel::{
     cpu::CpuId,
+    error::to_result,
     prelude::*,
     workqueue::{
         Queue,
@@ -100,4 +102,28 @@ impl Drop for OwnedQueue {
         // SAFETY: By the invariant; no borrow of the queue is left.
         unsafe { bindings::destroy_workqueue(self.0.as_ptr()) };
     }
+}
+
+/// Calls `action` in a kernel thread, and sleeps until it has returned. What it creates then
+/// belongs to none of the caller's cgroups.
+pub(super) fn in_kernel_thread<F: FnOnce() -> Result + Send>(action: F) -> Result {
+    /// # Safety
+    ///
+    /// `data` must be a `&mut Option<F>`.
+    unsafe extern "C" fn call<F: FnOnce() -> Result>(data: *mut c_void) -> c_long {
+        // SAFETY: By the caller's promise.
+        let action = unsafe { &mut *data.cast::<Option<F>>() }.take();
+        to_errno(|| action.ok_or(EINVAL)?()) as c_long
+    }
+
+    // SAFETY: The function has no requirements.
+    if unsafe { bindings::current_is_kthread() } {
+        return action();
+    }
+    let mut action = Some(action);
+    let (cpu, data) = (CpuId::current().into(), (&raw mut action).cast());
+    // SAFETY: `action` is `Send`, and is not touched until the call has returned. If the CPU goes
+    // offline, the work runs on another.
+    // CAST: It is zero or an error number.
+    to_result(unsafe { bindings::work_on_cpu(cpu, Some(call::<F>), data) } as c_int)
 }

@@ -60,6 +60,10 @@ fn is_drop(counter: Counter) -> bool {
             | PageFaultDrops
             | DatagramTooLong
             | NoRoute
+            | WrongInterface
+            | LowMemory
+            | StaleRequest
+            | PacketTooLong
     )
 }
 
@@ -129,7 +133,7 @@ impl Counters {
                 put::<2>(
                     data,
                     14,
-                    self.field(&[SendErrors, NoRoute, DatagramTooLong], 0),
+                    self.field(&[SendErrors, NoRoute, DatagramTooLong, PacketTooLong], 0),
                 );
                 put::<1>(data, 17, self.field(&[BadPkey], 0));
                 put::<4>(data, 24, self.field(&[SentBytes], WORDS));

@@ -9,7 +9,8 @@
 //! Spinning locks, outermost first. Those of one line are never held together:
 //!
 //! 1. A consumer's event handle; `Listener::dequeue`; `Directory::scratch`; `Stack::devices`.
-//! 2. `Qp::engine`. Under the first line it is only tried, except by a lane's worker.
+//! 2. `Qp::engine`. Under the first line it is only tried, except by a lane's worker and for
+//!    packets from the memory reserves.
 //! 3. `Stack::pages`.
 //! 4. `Window::state`.
 //! 5. `Region::state`.

@@ -164,9 +164,9 @@ impl OnDemand {
         });
 
         for _ in 0..FAULT_ATTEMPTS {
-            // SAFETY: `mm` is the notifier's and has a user. The range is page-aligned, in one
-            // chunk, and inside `self.range`.
-            match unsafe { self.try_fault(mm, start..end, write) } {
+            // SAFETY: The notifier's `mm` has a user. The range is page-aligned, in one chunk, and
+            // inside `self.range`.
+            match unsafe { self.try_fault(start..end, write) } {
                 Err(EBUSY) => continue,
                 outcome => return outcome.map(|()| end),
             }
@@ -178,14 +178,9 @@ impl OnDemand {
     ///
     /// # Safety
     ///
-    /// `mm` must be the notifier's, and the caller must be one of its users. `pages` must be
-    /// page-aligned, inside `self.range` and inside one chunk.
-    unsafe fn try_fault(
-        &self,
-        mm: *mut bindings::mm_struct,
-        pages: Range<usize>,
-        write: bool,
-    ) -> Result {
+    /// The caller must be a user of the notifier's `mm`. `pages` must be page-aligned, inside
+    /// `self.range` and inside one chunk.
+    unsafe fn try_fault(&self, pages: Range<usize>, write: bool) -> Result {
         const VALID: usize = bindings::HMM_PFN_VALID;
         const WRITE: usize = bindings::HMM_PFN_WRITE;
 
@@ -193,20 +188,17 @@ impl OnDemand {
         let mut frames = [0; CHUNK_PAGES];
         let mut request = bindings::hmm_range {
             notifier: self.notifier.get(),
-            // SAFETY: The notifier is inserted.
-            notifier_seq: unsafe { bindings::mmu_interval_read_begin(self.notifier.get()) },
             start: pages.start,
             end: pages.end,
             hmm_pfns: frames.as_mut_ptr(),
             default_flags: if write { VALID | WRITE } else { VALID },
             ..Default::default()
         };
-        // SAFETY: `mm` has a user, and `frames` has room for a chunk.
+        // This call lets a fault drop the `mmap` lock, which userfaultfd insists on.
+        // SAFETY: The notifier is inserted, its `mm` has a user, and `frames` has room for a chunk.
         to_result(unsafe {
-            bindings::mmap_read_lock(mm);
-            let outcome = bindings::hmm_range_fault(&mut request);
-            bindings::mmap_read_unlock(mm);
-            outcome
+            let timeout = bindings::RXE_CONST_HMM_TIMEOUT;
+            bindings::hmm_range_fault_unlocked_timeout(&mut request, timeout)
         })?;
 
         let _update = self.update.lock();

@@ -7,7 +7,7 @@ use crate::abstractions::{
     bindings,
     rdma::{
         Access,
-        UserData, //
+        Caller, //
     },
 };
 use core::ptr::NonNull;
@@ -38,16 +38,17 @@ unsafe impl Send for Pinned {}
 unsafe impl Sync for Pinned {}
 
 impl Pinned {
-    /// Pins `length` bytes at `address` in the process that makes the call `user`.
-    pub(crate) fn new<P>(
-        user: &UserData<'_, P>,
+    /// Pins `length` bytes at `address` in the process of `caller`.
+    pub(crate) fn new(
+        caller: &Caller<'_>,
         address: usize,
         length: usize,
         access: Access,
     ) -> Result<Self> {
-        // SAFETY: The device lives throughout the call that `user` stands for.
+        // SAFETY: The device lives throughout the call that `caller` stands for, and the current
+        // thread has an address space.
         let umem = from_err_ptr(unsafe {
-            bindings::ib_umem_get_va(user.device(), address, length, access.bits() as c_int)
+            bindings::ib_umem_get_va(caller.device(), address, length, access.bits() as c_int)
         })?;
         // INVARIANT: The `umem` is new, and `pages` is empty.
         let mut this = Self {

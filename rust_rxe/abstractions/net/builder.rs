@@ -7,7 +7,7 @@ use super::{
         Origin,
         SkBuff, //
     },
-    to_be32, to_in6_addr, Datagrams, Flow, NamespaceId, UDP_HEADER_SIZE,
+    to_be32, to_in6_addr, Datagrams, Flow, Ingress, NamespaceId, UDP_HEADER_SIZE,
 };
 use crate::abstractions::bindings;
 use core::{
@@ -51,9 +51,9 @@ struct Block {
 unsafe impl Send for Block {}
 
 impl Block {
-    fn allocate(size: usize) -> Option<Self> {
+    fn allocate(size: usize, flags: bindings::gfp_t) -> Option<Self> {
         let pages = size.div_ceil(PAGE_SIZE).checked_next_power_of_two()?;
-        let flags = bindings::RXE_CONST_GFP_PACKET_PAGES;
+        let flags = flags | bindings::RXE_CONST_GFP_PACKET_PAGES;
         // SAFETY: The function has no requirements.
         let page = NonNull::new(unsafe { bindings::alloc_pages(flags, pages.trailing_zeros()) })?;
         Some(Self {
@@ -67,6 +67,11 @@ impl Block {
 
     fn has_room(&self, length: usize) -> bool {
         self.size.saturating_sub(self.used) >= length
+    }
+
+    fn is_from_reserve(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { bindings::page_is_pfmemalloc(self.page.as_ptr()) }
     }
 
     /// Empties the block if every buffer that pointed into it is gone.
@@ -90,7 +95,7 @@ impl Drop for Block {
 }
 
 /// Memory for payloads. It reuses its pages once the network has let go of them, which spares the
-/// allocator, and the zeroing of each new page.
+/// allocator, and the zeroing of each new page. It keeps no page from the reserves.
 #[derive(Default)]
 pub(crate) struct PagePool {
     blocks: [Option<Block>; POOL_BLOCKS],
@@ -103,8 +108,16 @@ impl PagePool {
         self.blocks.get_mut(self.current)?.as_mut()
     }
 
+    /// Lets go of the current block if it is from the reserves. No other can be.
+    fn return_reserve(&mut self) {
+        if let Some(block) = self.blocks.get_mut(self.current) {
+            block.take_if(|block| block.is_from_reserve());
+        }
+    }
+
     /// Makes a block with room for `length` bytes the current one.
-    fn advance(&mut self, length: usize) -> Option<()> {
+    fn advance(&mut self, length: usize, flags: bindings::gfp_t) -> Option<()> {
+        self.return_reserve();
         // The first free block is the likeliest to be in the cache.
         let is_free = |block: &mut Block| block.reclaim() && block.has_room(length);
         let free = self
@@ -115,7 +128,8 @@ impl PagePool {
             self.current = index;
             return Some(());
         }
-        let block = Block::allocate(BLOCK_SIZE.max(length)).or_else(|| Block::allocate(length))?;
+        let block = Block::allocate(BLOCK_SIZE.max(length), bindings::RXE_CONST_GFP_PACKET)
+            .or_else(|| Block::allocate(length, flags))?;
         self.current = self.next_victim;
         self.next_victim = self.next_victim.wrapping_add(1) % POOL_BLOCKS;
         *self.blocks.get_mut(self.current)? = Some(block);
@@ -146,14 +160,31 @@ struct Open {
 pub(crate) struct Builder<'a> {
     pool: &'a mut PagePool,
     open: Option<Open>,
+    flags: bindings::gfp_t,
+}
+
+impl Drop for Builder<'_> {
+    fn drop(&mut self) {
+        self.pool.return_reserve();
+    }
 }
 
 impl<'a> Builder<'a> {
     const MAX_HEADERS: usize = 40 + UDP_HEADER_SIZE;
 
-    /// Creates a builder with an empty batch.
-    pub(crate) fn new(pool: &'a mut PagePool) -> Self {
-        Self { pool, open: None }
+    /// Creates a builder with an empty batch. Only a sender that helps to free memory
+    /// `may_use_reserves`.
+    pub(crate) fn new(pool: &'a mut PagePool, may_use_reserves: bool) -> Self {
+        let flags = if may_use_reserves {
+            bindings::RXE_CONST_GFP_RESERVE_PACKET
+        } else {
+            bindings::RXE_CONST_GFP_PACKET
+        };
+        Self {
+            pool,
+            open: None,
+            flags,
+        }
     }
 
     /// The number of payloads in the batch.
@@ -189,7 +220,7 @@ impl<'a> Builder<'a> {
             .is_some_and(|block| block.has_room(length))
         {
             self.attach();
-            self.pool.advance(length)?;
+            self.pool.advance(length, self.flags)?;
         }
         let block = self.pool.current()?;
         // SAFETY: The block has room, and by its invariant those bytes are initialised and ours.
@@ -200,7 +231,7 @@ impl<'a> Builder<'a> {
 
         let open = match &mut self.open {
             Some(open) => open,
-            none => none.insert(Self::open(length)?),
+            none => none.insert(Self::open(length, self.flags)?),
         };
         block.used = block.used.saturating_add(length);
         // INVARIANT: `accepts` left room for one more fragment.
@@ -212,11 +243,11 @@ impl<'a> Builder<'a> {
         Some(Ok(()))
     }
 
-    fn open(step: usize) -> Option<Open> {
+    fn open(step: usize, flags: bindings::gfp_t) -> Option<Open> {
         const HEADROOM: u32 = bindings::RXE_CONST_LL_MAX_HEADER;
         const SIZE: u32 = HEADROOM + Builder::MAX_HEADERS as u32;
         // SAFETY: The function has no requirements.
-        let skb = unsafe { bindings::alloc_skb(SIZE, bindings::RXE_CONST_GFP_PACKET) };
+        let skb = unsafe { bindings::alloc_skb(SIZE, flags) };
         let skb = NonNull::new(skb)?;
         // SAFETY: The buffer is new, ours, and larger than the headroom.
         let skb = unsafe {
@@ -362,12 +393,16 @@ impl Outgoing {
     /// Turns the batch round, as if it had arrived on `interface`.
     pub(crate) fn into_received(self, namespace: NamespaceId, interface: i32) -> Datagrams {
         let origin = Origin {
-            namespace,
+            ingress: Ingress {
+                namespace,
+                interface,
+                ip_interface: interface,
+                is_looped: true,
+            },
             is_local: true,
         };
         // SAFETY: We own the buffer. By the invariant, pulling the headers leaves the payloads.
         unsafe {
-            bindings::skb_set_iif(self.skb.as_raw(), interface);
             bindings::__skb_pull(self.skb.as_raw(), self.header_size);
             Datagrams::new(self.skb, origin)
         }

@@ -8,12 +8,14 @@ mod device;
 mod multicast;
 mod namespace;
 mod route;
+mod send_buffer;
 mod skbuff;
 mod socket;
 
 pub(crate) use backlog::BacklogMark;
 pub(crate) use builder::{
     Builder,
+    Outgoing,
     PagePool, //
 };
 pub(crate) use device::{
@@ -36,9 +38,16 @@ pub(crate) use route::{
     Flow,
     Route, //
 };
+pub(crate) use send_buffer::{
+    datagram_cost,
+    Account,
+    Drained,
+    SendBuffer, //
+};
 pub(crate) use skbuff::{
     Datagrams,
     DatagramsQueue,
+    Ingress,
     Reader, //
 };
 pub(crate) use socket::{

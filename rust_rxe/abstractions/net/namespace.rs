@@ -38,6 +38,9 @@ impl NamespaceId {
 /// This value owns a reference to the namespace.
 pub(crate) struct Namespace(NonNull<bindings::net>);
 
+// SAFETY: A namespace is made to be used by many threads, and locks what they change.
+unsafe impl Sync for Namespace {}
+
 impl Namespace {
     pub(in crate::abstractions) fn as_raw(&self) -> *mut bindings::net {
         self.0.as_ptr()

@@ -118,6 +118,12 @@ impl Route {
         !unsafe { bindings::dst_check(self.dst.as_ptr(), self.cookie) }.is_null()
     }
 
+    /// The longest IP packet that it takes.
+    pub(crate) fn mtu(&self) -> usize {
+        // SAFETY: By the invariant.
+        unsafe { bindings::dst_mtu(self.dst.as_ptr()) as usize }
+    }
+
     fn device<'a>(&self, _: &'a rcu::Guard) -> &'a NetDevice {
         // SAFETY: A route always has an interface, which RCU keeps from being freed.
         unsafe { NetDevice::from_raw(bindings::dst_dev_rcu(self.dst.as_ptr())) }

@@ -49,10 +49,23 @@ impl Drop for SkBuff {
     }
 }
 
+/// The way by which packets came in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Ingress {
+    /// The namespace in which they arrived.
+    pub(crate) namespace: NamespaceId,
+    /// The index of the interface on which they did: the uppermost, such as a bond or a VRF.
+    pub(crate) interface: i32,
+    /// The index of the interface that handed them to IP, which differs in a VRF.
+    pub(crate) ip_interface: i32,
+    /// They were sent in this namespace, and have crossed no link.
+    pub(crate) is_looped: bool,
+}
+
 /// What a [`Datagrams`] keeps in the buffer's control block.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
-    pub(super) namespace: NamespaceId,
+    pub(super) ingress: Ingress,
     pub(super) is_local: bool,
 }
 
@@ -90,9 +103,9 @@ impl Datagrams {
         }
     }
 
-    /// The namespace in which they arrived.
-    pub(crate) fn namespace(&self) -> NamespaceId {
-        self.origin().namespace
+    /// The way by which they came in.
+    pub(crate) fn ingress(&self) -> Ingress {
+        self.origin().ingress
     }
 
     /// Whether they were turned round before they reached the network stack.
@@ -100,10 +113,20 @@ impl Datagrams {
         self.origin().is_local
     }
 
-    /// The index of the interface on which they arrived.
-    pub(crate) fn interface(&self) -> i32 {
+    /// Whether their memory is from the reserves, which only what helps to free memory may use.
+    pub(crate) fn is_from_reserve(&self) -> bool {
         // SAFETY: The buffer is valid.
-        unsafe { bindings::skb_iif(self.0.as_raw()) }
+        unsafe { bindings::skb_pfmemalloc(self.0.as_raw()) }
+    }
+
+    /// Whether GRO may have let them pass earlier packets of their flow. It merges only those with
+    /// a UDP checksum, and hands on at once, ahead of those, one that Ethernet has padded.
+    pub(crate) fn may_have_overtaken(&self) -> bool {
+        const LEAST_ETHERNET_PAYLOAD: usize = 46;
+        let headers = self.headers();
+        headers.len().saturating_add(self.len()) < LEAST_ETHERNET_PAYLOAD
+            && !self.ingress().is_looped
+            && headers.last_chunk() != Some(&[0; 2])
     }
 
     /// The IP and UDP headers of the first datagram. Their length fields may be those of the whole.

@@ -11,9 +11,12 @@ use super::{
         Origin,
         SkBuff, //
     },
-    Datagrams, Namespace, NamespaceId, WeakNamespace,
+    Datagrams, Ingress, Namespace, NamespaceId, WeakNamespace,
 };
-use crate::abstractions::bindings;
+use crate::abstractions::{
+    bindings,
+    workqueue::in_kernel_thread, //
+};
 use core::{
     marker::PhantomData,
     ptr::{
@@ -54,18 +57,34 @@ pub(crate) struct Readable<'a> {
 impl Readable<'_> {
     /// Takes the oldest batch, whichever CPU queued it. Its UDP checksum may be unchecked.
     pub(crate) fn receive(&self) -> Option<Datagrams> {
-        let (mut offset, mut error) = (0, 0);
         let flags = bindings::RXE_CONST_MSG_DONTWAIT;
-        // SAFETY: By the invariant. With this flag, and no busy polling, the call does not sleep.
-        let skb = NonNull::new(unsafe {
-            bindings::__skb_recv_udp(self.sk, flags, &mut offset, &mut error)
-        })?;
+        let skb = loop {
+            let (mut offset, mut error) = (0, 0);
+            // SAFETY: By the invariant. With this flag, and no busy polling, it does not sleep.
+            let skb = unsafe { bindings::__skb_recv_udp(self.sk, flags, &mut offset, &mut error) };
+            match NonNull::new(skb) {
+                Some(skb) => break skb,
+                None if error == EAGAIN.to_errno() => return None,
+                // An error on the socket, as `ss -K` leaves one, comes once in place of a batch.
+                None => {}
+            }
+        };
         // SAFETY: The buffer is ours now. UDP has pulled its header, and left scratch data where
-        // the interface was. The socket keeps its `struct net` allocated.
+        // the interface was. The control block is IPv6's or an `in_pktinfo`, and each begins with
+        // an interface's index. The socket keeps its `struct net` allocated.
         unsafe {
-            bindings::skb_set_dev(skb.as_ptr(), ptr::null_mut());
-            let origin = Origin {
+            let raw = skb.as_ptr();
+            bindings::skb_set_dev(raw, ptr::null_mut());
+            let interface = bindings::skb_iif(raw);
+            let ingress = Ingress {
                 namespace: NamespaceId::of(bindings::sock_net(self.sk)),
+                interface,
+                ip_interface: (&raw const (*raw).cb).cast::<c_int>().read_unaligned(),
+                is_looped: interface == bindings::LOOPBACK_IFINDEX as c_int
+                    || u32::from(bindings::skb_pkt_type(raw)) == bindings::PACKET_LOOPBACK,
+            };
+            let origin = Origin {
+                ingress,
                 is_local: false,
             };
             Some(Datagrams::new(SkBuff::from_raw(skb), origin))
@@ -78,16 +97,11 @@ impl Readable<'_> {
 /// This value owns the kernel socket to which the `struct sock` belongs.
 struct Socket(NonNull<bindings::sock>);
 
+// SAFETY: Any thread may release a socket.
+unsafe impl Send for Socket {}
+
 impl Socket {
-    /// # Safety
-    ///
-    /// `receiver` must stay valid until a grace period after the socket has been dropped.
-    unsafe fn bind<T: UdpReceiver>(
-        namespace: &Namespace,
-        family: u32,
-        port: u16,
-        receiver: *const T,
-    ) -> Result<Self> {
+    fn create(namespace: &Namespace, family: u32, port: u16) -> Result<Self> {
         let mut config = bindings::udp_port_cfg {
             family: family as u8,
             local_udp_port: port.to_be(),
@@ -100,23 +114,47 @@ impl Socket {
             bindings::udp_sock_create(namespace.as_raw(), &mut config, &mut socket)
         })?;
         // SAFETY: The socket is new and ours.
-        let sk = unsafe { (*socket).sk };
-        let this = Self(NonNull::new(sk).ok_or(EINVAL)?);
+        NonNull::new(unsafe { (*socket).sk })
+            .map(Self)
+            .ok_or(EINVAL)
+    }
+
+    fn switch_on(&self, level: u32, option: u32) -> Result {
+        // SAFETY: By the invariant.
+        to_result(unsafe {
+            let socket = bindings::sk_socket(self.0.as_ptr());
+            bindings::setsockopt(socket, level as c_int, option as c_int, 1)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `receiver` must stay valid until a grace period after the socket has been dropped.
+    unsafe fn bind<T: UdpReceiver>(
+        namespace: &Namespace,
+        family: u32,
+        port: u16,
+        receiver: *const T,
+    ) -> Result<Self> {
+        // The filters of the cgroup that creates a socket apply to it for good.
+        let mut this = None;
+        in_kernel_thread(|| Self::create(namespace, family, port).map(|new| this = Some(new)))?;
+        let this = this.ok_or(EINVAL)?;
+        this.switch_on(bindings::SOL_UDP, bindings::UDP_GRO)?;
+        if family == bindings::AF_INET {
+            // Without it, IPv4 forgets which interface of a VRF a packet came from.
+            this.switch_on(bindings::SOL_IP, bindings::IP_PKTINFO)?;
+        }
+        let sk = this.0.as_ptr();
         // SAFETY: The socket is ours. Packets may already arrive, and the stack reads these fields
         // once for each. The hook is set after the data that it reads.
-        to_result(unsafe {
+        unsafe {
             #[cfg(CONFIG_NET_RX_BUSY_POLL)]
             bindings::sk_set_ll_usec(sk, 0);
             bindings::sock_set_rcvbuf(sk, RECEIVE_BUFFER);
             bindings::rcu_assign_sk_user_data(sk, receiver.cast_mut().cast());
             bindings::sk_set_data_ready(sk, Some(Self::data_ready::<T>));
-            bindings::setsockopt(
-                socket,
-                bindings::SOL_UDP as c_int,
-                bindings::UDP_GRO as c_int,
-                1,
-            )
-        })?;
+        }
         // What was queued before the hook was set has had no call, and would delay all that follows.
         smp_mb(Full);
         // INVARIANT: The socket is ours.
@@ -165,15 +203,46 @@ impl<T> Drop for AfterGracePeriod<T> {
     }
 }
 
-/// A UDP port, bound on every IPv4 and IPv6 address of a namespace. It accepts zero checksums.
+/// A socket's right to packets whose memory is from the reserves. Giving it up touches the socket's
+/// accounts without a lock, so it is dropped only when no packet can arrive any more.
+///
+/// # Invariants
+///
+/// This value owns a reference to the `struct sock`, and its count of `sk_set_memalloc`.
+struct Reserves(NonNull<bindings::sock>);
+
+impl Reserves {
+    fn grant(socket: &Socket) -> Self {
+        // SAFETY: The socket is valid, and nobody else changes its flags.
+        unsafe {
+            bindings::sock_hold(socket.0.as_ptr());
+            bindings::sk_set_memalloc(socket.0.as_ptr());
+        }
+        Self(socket.0)
+    }
+}
+
+impl Drop for Reserves {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. `UdpPort` has closed the socket a grace period ago.
+        unsafe {
+            bindings::sk_clear_memalloc(self.0.as_ptr());
+            bindings::sock_put(self.0.as_ptr());
+        }
+    }
+}
+
+/// A UDP port, bound on every IPv4 and IPv6 address of a namespace. It accepts zero checksums,
+/// and packets [from the reserves](Datagrams::is_from_reserve).
 ///
 /// It does not keep the namespace alive, so it must be dropped by the time that an
 /// [`ExitListener`](super::ExitListener) returns. Dropping it sleeps.
 pub(crate) struct UdpPort<T> {
     ipv4: Socket,
     _ipv6: Option<Socket>,
-    // This is dropped last.
+    // These are dropped last, and in this order.
     _receiver: AfterGracePeriod<T>,
+    _reserves: (Reserves, Option<Reserves>),
 }
 
 // SAFETY: Any thread may release a socket.
@@ -190,8 +259,10 @@ impl<T: UdpReceiver> UdpPort<T> {
         // SAFETY: On every path `receiver` is dropped after the sockets, and then waits.
         let bind = |family| unsafe { Socket::bind(namespace, family, port, target) };
         let ipv4 = bind(bindings::AF_INET)?;
+        let ipv6 = has_ipv6().then(|| bind(bindings::AF_INET6)).transpose()?;
         Ok(Self {
-            _ipv6: has_ipv6().then(|| bind(bindings::AF_INET6)).transpose()?,
+            _reserves: (Reserves::grant(&ipv4), ipv6.as_ref().map(Reserves::grant)),
+            _ipv6: ipv6,
             ipv4,
             _receiver: receiver,
         })

@@ -144,7 +144,7 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
             (
                 provider((*cq).device),
                 &*attributes,
-                UserData::new((*cq).device, udata),
+                UserData::new(udata),
                 Revoker::new(cq)?,
             )
         };
@@ -176,12 +176,7 @@ pub(super) unsafe extern "C" fn resize_user_cq<P: Provider>(
 ) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
-        let (queue, user) = unsafe {
-            (
-                &CqSlot::<P>::get(cq).value,
-                UserData::new((*cq).device, udata),
-            )
-        };
+        let (queue, user) = unsafe { (&CqSlot::<P>::get(cq).value, UserData::new(udata)) };
         let capacity = queue.resize(entries, &user.ok_or(EINVAL)?)?;
         // SAFETY: By the contract of an operation. The core reads the field for its response.
         unsafe { (&raw mut (*cq).cqe).write_volatile(capacity as c_int) };
@@ -220,10 +215,10 @@ pub(super) unsafe extern "C" fn req_notify_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
-    let solicited_only = flags & bindings::IB_CQ_SOLICITED_MASK == bindings::IB_CQ_SOLICITED;
+    let solicited_only = flags.0 & bindings::IB_CQ_SOLICITED_MASK.0 == bindings::IB_CQ_SOLICITED.0;
     // SAFETY: By the contract of an operation.
     let waiting = unsafe { CqSlot::<P>::get(cq) }.value.arm(solicited_only);
-    (waiting && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into()
+    (waiting && flags.0 & bindings::IB_CQ_REPORT_MISSED_EVENTS.0 != 0).into()
 }
 
 /// Silences a kernel consumer's queue. The core cancels its polling work between this and

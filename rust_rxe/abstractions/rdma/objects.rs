@@ -161,11 +161,7 @@ pub(super) unsafe extern "C" fn create_ah<P: Provider>(
         // SAFETY: By the contract of an operation.
         let (pd, address, user) = unsafe {
             let address = Address::from_raw(&*(*attributes).ah_attr)?;
-            (
-                Slot::get((*ah).pd),
-                address,
-                UserData::new((*ah).device, udata),
-            )
+            (Slot::get((*ah).pd), address, UserData::new(udata))
         };
         let value = P::Ah::new(pd, address, user.as_ref())?;
         // SAFETY: By the contract of an operation.

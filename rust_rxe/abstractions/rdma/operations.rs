@@ -41,6 +41,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
 
         dealloc_driver: Some(release::<P>),
         query_device: Some(query_device::<P>),
+        modify_device: Some(modify_device),
         query_port: Some(query_port::<P>),
         query_pkey: Some(query_pkey),
         get_port_immutable: Some(get_port_immutable::<P>),
@@ -127,6 +128,23 @@ unsafe extern "C" fn query_device<P: Provider>(
                 .to_raw((*device).node_guid),
         )
     };
+    0
+}
+
+/// # Safety
+///
+/// The contract of an operation.
+unsafe extern "C" fn modify_device(
+    device: *mut bindings::ib_device,
+    mask: c_int,
+    changes: *mut bindings::ib_device_modify,
+) -> c_int {
+    if mask != bindings::IB_DEVICE_MODIFY_NODE_DESC as c_int {
+        return EOPNOTSUPP.to_errno();
+    }
+    // SAFETY: By the contract of an operation. The core reads the description without a lock, and
+    // never past its end, so a race can only give a mix of two.
+    unsafe { (&raw mut (*device).node_desc).write_volatile((*changes).node_desc) };
     0
 }
 

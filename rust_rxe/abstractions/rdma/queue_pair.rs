@@ -233,7 +233,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
 ) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
-        let (raw, pd, user) = unsafe { (&mut *raw, (*qp).pd, UserData::new((*qp).device, udata)) };
+        let (raw, pd, user) = unsafe { (&mut *raw, (*qp).pd, UserData::new(udata)) };
         // Only XRC and receive-side scaling do without these.
         if pd.is_null() || raw.send_cq.is_null() || raw.recv_cq.is_null() {
             return Err(EOPNOTSUPP);

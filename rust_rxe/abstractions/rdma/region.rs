@@ -4,8 +4,7 @@
 
 use super::{
     objects::Slot,
-    Provider,
-    UserData, //
+    Provider, //
 };
 use crate::abstractions::{
     bindings,
@@ -211,13 +210,26 @@ pub(crate) struct UserRegion {
     pub(crate) access: Access,
 }
 
+/// A thread that registers memory of its process: by a command, or through a kernel consumer.
+///
+/// # Invariants
+///
+/// For `'a`, the current thread is in a call on the device, and has an address space.
+pub(crate) struct Caller<'a>(*mut bindings::ib_device, PhantomData<&'a ()>);
+
+impl Caller<'_> {
+    pub(in crate::abstractions) fn device(&self) -> *mut bindings::ib_device {
+        self.0
+    }
+}
+
 /// A memory region.
 pub(crate) trait Region<P: Provider>: Send + Sync + Sized {
     /// Creates the region whose key marks the [`Sge::Direct`](super::Sge) entries of a domain.
     fn for_dma(pd: &P::Pd, access: Access) -> Result<Self>;
 
     /// Registers a process's memory.
-    fn for_user(pd: &P::Pd, request: &UserRegion, user: &UserData<'_, P>) -> Result<Self>;
+    fn for_user(pd: &P::Pd, request: &UserRegion, caller: &Caller<'_>) -> Result<Self>;
 
     /// Creates a region for fast registration.
     fn for_fast_registration(pd: &P::Pd, max_pages: u32) -> Result<Self>;
@@ -279,19 +291,26 @@ pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
     address: u64,
     access: c_int,
     dma_handle: *mut bindings::ib_dmah,
-    udata: *mut bindings::ib_udata,
+    _: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
     // SAFETY: By the contract of an operation.
-    let (domain, user) = unsafe { (Slot::get(pd), UserData::new((*pd).device, udata)) };
+    let (domain, device) = unsafe { (Slot::get(pd), (*pd).device) };
     let request = UserRegion {
         start,
         length,
         address,
         access: Access(access as u32),
     };
-    allocate::<P>(|| match user {
-        Some(user) if dma_handle.is_null() => P::Mr::for_user(domain, &request, &user),
-        _ => Err(EOPNOTSUPP),
+    allocate::<P>(|| {
+        if !dma_handle.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: The function has no requirements.
+        if unsafe { bindings::current_mm() }.is_null() {
+            return Err(EFAULT);
+        }
+        // INVARIANT: As just checked.
+        P::Mr::for_user(domain, &request, &Caller(device, PhantomData))
     })
 }
 

@@ -81,7 +81,7 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
         let (pd, user, revoker) = unsafe {
             (
                 Slot::get((*srq).pd),
-                UserData::new((*srq).device, udata),
+                UserData::new(udata),
                 Revoker::new(srq)?,
             )
         };
@@ -107,16 +107,16 @@ pub(super) unsafe extern "C" fn modify_srq<P: Provider>(
     mask: bindings::ib_srq_attr_mask,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    if mask & !(bindings::IB_SRQ_MAX_WR | bindings::IB_SRQ_LIMIT) != 0 {
+    if mask.0 & !(bindings::IB_SRQ_MAX_WR.0 | bindings::IB_SRQ_LIMIT.0) != 0 {
         return EOPNOTSUPP.to_errno();
     }
     // SAFETY: By the contract of an operation. Only the fields that the mask names are read.
     let (queue, max_wr, limit, user) = unsafe {
         (
             &SrqSlot::<P>::get(srq).value,
-            (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*attributes).max_wr),
-            (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*attributes).srq_limit),
-            UserData::new((*srq).device, udata),
+            (mask.0 & bindings::IB_SRQ_MAX_WR.0 != 0).then(|| (*attributes).max_wr),
+            (mask.0 & bindings::IB_SRQ_LIMIT.0 != 0).then(|| (*attributes).srq_limit),
+            UserData::new(udata),
         )
     };
     to_errno(|| queue.modify(max_wr, limit, user.as_ref()))

@@ -17,9 +17,8 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// For `'a`, the current thread is in a command on `device`, a device of `P`, whose `udata` this is.
+/// For `'a`, the current thread is in a command on a device of `P`, whose `udata` this is.
 pub(crate) struct UserData<'a, P> {
-    device: *mut bindings::ib_device,
     udata: *mut bindings::ib_udata,
     call: PhantomData<&'a P>,
 }
@@ -29,20 +28,12 @@ impl<P> UserData<'_, P> {
     ///
     /// # Safety
     ///
-    /// Unless `udata` is null, the arguments must meet the type's invariants.
-    pub(super) unsafe fn new(
-        device: *mut bindings::ib_device,
-        udata: *mut bindings::ib_udata,
-    ) -> Option<Self> {
+    /// Unless `udata` is null, it must meet the type's invariants.
+    pub(super) unsafe fn new(udata: *mut bindings::ib_udata) -> Option<Self> {
         (!udata.is_null()).then_some(Self {
-            device,
             udata,
             call: PhantomData,
         })
-    }
-
-    pub(in crate::abstractions) fn device(&self) -> *mut bindings::ib_device {
-        self.device
     }
 
     /// Reads the command's data, which must fill `buffer`.

@@ -67,6 +67,7 @@ struct Chores {
     measure_speed: bool,
     rescan_gids: bool,
     forget_gids: bool,
+    rejoin_groups: bool,
 }
 
 /// The state of the port.
@@ -199,7 +200,7 @@ impl Device {
             registration <- new_mutex!(None),
             monitor <- new_work!("Device::monitor"),
             log_limit <- RateLimit::new(2, 20),
-            datagram_log_limit <- RateLimit::new(2, 5),
+            packet_log_limit <- RateLimit::new(2, 5),
         });
         Arc::pin_init(device, GFP_KERNEL)
     }
@@ -227,6 +228,12 @@ impl Device {
         port.chores.rescan_gids |= rescan;
         port.chores.forget_gids |= rescan && event == DeviceEvent::AddressRemoved;
         drop(port);
+        let _ = self.stack.queues.control.enqueue(self.clone());
+    }
+
+    /// Takes note that a GID has come or gone. Does not sleep.
+    pub(in crate::driver) fn gids_changed(self: &Arc<Self>) {
+        self.port.lock().chores.rejoin_groups = true;
         let _ = self.stack.queues.control.enqueue(self.clone());
     }
 
@@ -262,6 +269,9 @@ impl Device {
         let chores = mem::take(&mut self.port.lock().chores);
         if chores.remove {
             return self.remove();
+        }
+        if chores.rejoin_groups {
+            self.stack.directory.groups.rejoin(self);
         }
         let _settled = self.registration.lock();
         let core = self.core.lock().clone();

@@ -122,9 +122,9 @@ pub(crate) struct Device {
     monitor: Work<Device>,
     #[pin]
     log_limit: RateLimit,
-    /// A stream of bad datagrams must not hide other messages.
+    /// A stream of bad packets must not hide other messages.
     #[pin]
-    datagram_log_limit: RateLimit,
+    packet_log_limit: RateLimit,
 }
 
 impl Device {
@@ -147,9 +147,9 @@ impl Device {
         }
     }
 
-    /// As [`log`](Self::log), for a single datagram.
-    pub(super) fn log_datagram(&self, message: fmt::Arguments<'_>) {
-        if self.datagram_log_limit.allows() {
+    /// As [`log`](Self::log), for a single packet.
+    pub(super) fn log_packet(&self, message: fmt::Arguments<'_>) {
+        if self.packet_log_limit.allows() {
             self.print(message);
         }
     }

@@ -39,7 +39,10 @@ use crate::transport::{
 };
 use core::ops::Range;
 use kernel::{
-    error::code::EBUSY,
+    error::code::{
+        EBUSY,
+        ENOMEM, //
+    },
     page::PAGE_SIZE,
     sync::{
         atomic::{
@@ -66,17 +69,21 @@ pub(in crate::driver) struct Fault {
 }
 
 impl Fault {
-    /// Brings the pages in, and says whether the access is worth another try. Sleeps.
-    pub(in crate::driver) fn resolve(&self) -> bool {
+    /// Brings the pages in, or says why the access is not worth another try. Sleeps.
+    pub(in crate::driver) fn resolve(&self) -> Result<(), MemoryError> {
         let Some(mirror) = self.region.mirror() else {
-            return true;
+            return Ok(());
         };
         let first = self.addresses.start..self.addresses.start.saturating_add(1);
         // A hole further on is no reason to fail this access.
         let outcome = mirror
             .fault(self.addresses.clone(), self.write)
             .or_else(|_| mirror.fault(first, self.write));
-        matches!(outcome, Ok(_) | Err(EBUSY))
+        match outcome {
+            Ok(_) | Err(EBUSY) => Ok(()),
+            Err(ENOMEM) => Err(MemoryError::NoMemory),
+            Err(_) => Err(MemoryError::Denied),
+        }
     }
 
     fn is_same(&self, other: &Self) -> bool {
@@ -193,7 +200,7 @@ pub(in crate::driver) struct Accessor {
     /// The fault that waits for, or is with, the worker.
     pub(in crate::driver) fault: Option<Fault>,
     /// A fault that failed, until its access has been refused.
-    pub(in crate::driver) failed_fault: Option<Fault>,
+    pub(in crate::driver) failed_fault: Option<(Fault, MemoryError)>,
 }
 
 impl Accessor {
@@ -287,12 +294,11 @@ impl Accessor {
             addresses: absent..end,
             write,
         };
-        if self
+        if let Some((_, error)) = self
             .failed_fault
-            .take_if(|failed| failed.is_same(&fault))
-            .is_some()
+            .take_if(|(failed, _)| failed.is_same(&fault))
         {
-            return Err(MemoryError::Denied);
+            return Err(error);
         }
         self.fault.get_or_insert(fault);
         Err(MemoryError::Pending)

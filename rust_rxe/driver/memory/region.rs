@@ -16,9 +16,9 @@ use crate::abstractions::{
         self,
         Access,
         Advice,
+        Caller,
         PageList,
         ScatterList,
-        UserData,
         UserRegion, //
     },
     sync::{
@@ -242,7 +242,7 @@ impl rdma::Region<Device> for RegionObject {
         Self::new(pd, || Ok((Memory::None, None, None)))
     }
 
-    fn for_user(pd: &PdObject, request: &UserRegion, user: &UserData<'_, Device>) -> Result<Self> {
+    fn for_user(pd: &PdObject, request: &UserRegion, caller: &Caller<'_>) -> Result<Self> {
         let access = request.access;
         if access.contains(Access::FLUSH_PERSISTENT) {
             return Err(EOPNOTSUPP);
@@ -262,7 +262,7 @@ impl rdma::Region<Device> for RegionObject {
             let memory = if access.contains(Access::ON_DEMAND) {
                 mirror(&pd.pd.device, start, length)?
             } else {
-                Memory::Pinned(Pinned::new(user, start, length, access)?)
+                Memory::Pinned(Pinned::new(caller, start, length, access)?)
             };
             Ok((memory, None, Some(grant)))
         })

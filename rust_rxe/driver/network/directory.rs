@@ -2,9 +2,16 @@
 
 //! What a received packet is looked up in: addresses, queue pairs and multicast groups.
 
-use super::groups::Groups;
+use super::{
+    echoes::Echoes,
+    groups::Groups, //
+};
 use crate::abstractions::{
-    net::NamespaceId,
+    net::{
+        Ingress,
+        NamespaceId,
+        NetDevice, //
+    },
     random_u32,
     rdma::Gid,
     sync::{
@@ -38,6 +45,7 @@ use kernel::{
         RBTreeNode, //
     },
     sync::{
+        aref::ARef,
         atomic::{
             Atomic,
             Relaxed, //
@@ -66,8 +74,7 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) fn new(namespace: NamespaceId, address: IpAddr, interface: i32) -> Self {
-        let is_scoped = address.is_multicast()
-            || matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+        let is_scoped = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
         Self {
             namespace,
             address,
@@ -82,10 +89,26 @@ pub(super) struct Owner {
     pub(super) device: Arc<Device>,
     /// The VLAN of the interface with the address.
     pub(super) vlan: Option<u16>,
+    /// That interface's index.
+    interface: i32,
 }
+
+impl Owner {
+    /// Whether packets for the address may come in by this way. A tunnel or a VLAN would protect
+    /// nothing if they could come by any.
+    fn admits(&self, ingress: &Ingress) -> bool {
+        ingress.is_looped || [ingress.interface, ingress.ip_interface].contains(&self.interface)
+    }
+}
+
+/// An interface: its namespace and its index.
+pub(super) type InterfaceId = (NamespaceId, i32);
 
 /// An address, a device's serial number, and the index in its GID table.
 type GidKey = (Place, u64, u16);
+
+/// The same, with the address's interface in its place.
+type InterfaceKey = (InterfaceId, u64, u16);
 
 /// What a received packet is looked up in. All devices share it, as they can share an address.
 #[pin_data]
@@ -94,10 +117,14 @@ pub(in crate::driver) struct Directory {
     next_qp: Atomic<u32>,
     #[pin]
     addresses: RwLockBh<RBTree<GidKey, Owner>>,
+    #[pin]
+    interfaces: RwLockBh<RBTree<InterfaceKey, (Owner, ARef<NetDevice>)>>,
     /// Changes whenever `addresses` does.
     generation: Atomic<u32>,
     #[pin]
     pub(in crate::driver) groups: Groups,
+    #[pin]
+    pub(super) echoes: Echoes,
     /// Room for a received packet that is not contiguous.
     pub(super) scratch: PerCpu<Pin<KBox<SpinLockBh<KVec<u8>>>>>,
 }
@@ -124,8 +151,10 @@ impl Directory {
             qps: Table::new()?,
             next_qp: Atomic::new(FIRST_QP),
             addresses <- new_rwlock_bh!(RBTree::new()),
+            interfaces <- new_rwlock_bh!(RBTree::new()),
             generation: Atomic::new(0),
             groups <- Groups::new(),
+            echoes <- Echoes::new(),
             scratch: PerCpu::new(scratch)?,
         });
         Arc::pin_init(directory, GFP_KERNEL)
@@ -159,23 +188,72 @@ impl Directory {
         self.qps.get(qp_key(device, number))
     }
 
-    /// The oldest device that has the address, of those at least as young as `serial`.
-    fn owner_from(&self, place: Place, serial: u64) -> Option<Owner> {
+    /// The oldest device that has the address, of those at least as young as `serial`, on an
+    /// interface that suits `ingress`.
+    fn owner_from(&self, place: Place, serial: u64, ingress: Option<&Ingress>) -> Option<Owner> {
         let addresses = self.addresses.read();
-        let cursor = addresses.cursor_lower_bound(&(place, serial, 0))?;
-        let (key, owner) = cursor.current();
-        (key.0 == place).then(|| owner.clone())
+        let mut from = (place, serial, 0);
+        loop {
+            let cursor = addresses.cursor_lower_bound(&from)?;
+            let (&(found, serial, index), owner) = cursor.current();
+            if found != place {
+                return None;
+            }
+            if ingress.is_none_or(|ingress| owner.admits(ingress)) {
+                return Some(owner.clone());
+            }
+            from = (place, serial, index.checked_add(1)?);
+        }
     }
 
-    /// The oldest device that has the address. `rdma_cm` chooses likewise.
-    pub(super) fn owner(&self, place: Place) -> Option<Owner> {
-        self.owner_from(place, 0)
+    /// The oldest device that has the address, where `ingress` leads or else anywhere. `rdma_cm`
+    /// chooses likewise.
+    pub(super) fn owner(&self, place: Place, ingress: Option<&Ingress>) -> Option<Owner> {
+        self.owner_from(place, 0, ingress)
     }
 
-    /// `device`, if it has the address.
-    pub(super) fn as_owner(&self, place: Place, device: &Device) -> Option<Owner> {
-        self.owner_from(place, device.serial)
+    /// `device`, if it has the address, where `ingress` leads or else anywhere.
+    pub(super) fn as_owner(
+        &self,
+        place: Place,
+        device: &Device,
+        ingress: Option<&Ingress>,
+    ) -> Option<Owner> {
+        self.owner_from(place, device.serial, ingress)
             .filter(|owner| owner.device.serial == device.serial)
+    }
+
+    /// The devices with a GID on the interface of `ingress`. No lock is held between them.
+    pub(super) fn listeners(&self, ingress: &Ingress) -> impl Iterator<Item = Owner> + '_ {
+        let on = |index| {
+            let (interface, mut serial) = ((ingress.namespace, index), 0);
+            iter::from_fn(move || {
+                let interfaces = self.interfaces.read();
+                let cursor = interfaces.cursor_lower_bound(&(interface, serial, 0))?;
+                let (key, (owner, _)) = cursor.current();
+                serial = key.1.saturating_add(1);
+                (key.0 == interface).then(|| owner.clone())
+            })
+        };
+        let below = (ingress.ip_interface != ingress.interface).then(|| on(ingress.ip_interface));
+        [Some(on(ingress.interface)), below]
+            .into_iter()
+            .flatten()
+            .flatten()
+    }
+
+    /// The interfaces on which `device` has GIDs. Sleeps.
+    pub(super) fn interfaces(
+        &self,
+        device: &Device,
+    ) -> Result<KVec<(InterfaceId, ARef<NetDevice>)>> {
+        let mut found = KVec::with_capacity(device.stack.settings.max_gid as usize, GFP_KERNEL)?;
+        for (&(id, serial, _), (_, netdev)) in self.interfaces.read().iter() {
+            if serial == device.serial && found.last().is_none_or(|(last, _)| *last != id) {
+                found.push_within_capacity((id, netdev.clone()))?;
+            }
+        }
+        Ok(found)
     }
 
     /// The lowest GID of `device` from index `first` on: its index, namespace and address.
@@ -200,8 +278,9 @@ impl Directory {
 
 /// A device's entry for an address, until it is dropped.
 pub(crate) struct Ownership {
-    directory: Arc<Directory>,
-    key: GidKey,
+    device: Arc<Device>,
+    address: GidKey,
+    interface: InterfaceKey,
 }
 
 impl Ownership {
@@ -210,32 +289,40 @@ impl Ownership {
         namespace: NamespaceId,
         gid: &Gid<'_>,
     ) -> Result<Self> {
-        let key = (
-            Place::new(namespace, gid.address, gid.netdev.index()),
-            device.serial,
-            gid.index,
-        );
-        let node = RBTreeNode::new(
-            key,
-            Owner {
-                device: device.clone(),
-                vlan: gid.vlan,
-            },
-            GFP_KERNEL,
-        )?;
-        let directory = device.stack.directory.clone();
+        let owner = Owner {
+            device: device.clone(),
+            vlan: gid.vlan,
+            interface: gid.netdev.index(),
+        };
+        let place = Place::new(namespace, gid.address, owner.interface);
+        let address = (place, device.serial, gid.index);
+        let interface = ((namespace, owner.interface), device.serial, gid.index);
+        let by_address = RBTreeNode::new(address, owner.clone(), GFP_KERNEL)?;
+        let by_interface = RBTreeNode::new(interface, (owner, gid.netdev.into()), GFP_KERNEL)?;
+
+        let directory = &device.stack.directory;
+        directory.interfaces.write().insert(by_interface);
         let mut addresses = directory.addresses.write();
-        addresses.insert(node);
+        addresses.insert(by_address);
         directory.generation.add(1, Relaxed);
         drop(addresses);
-        Ok(Self { directory, key })
+        device.gids_changed();
+        Ok(Self {
+            device: device.clone(),
+            address,
+            interface,
+        })
     }
 }
 
 impl Drop for Ownership {
     fn drop(&mut self) {
-        let mut addresses = self.directory.addresses.write();
-        addresses.remove(&self.key);
-        self.directory.generation.add(1, Relaxed);
+        let directory = &self.device.stack.directory;
+        directory.interfaces.write().remove(&self.interface);
+        let mut addresses = directory.addresses.write();
+        addresses.remove(&self.address);
+        directory.generation.add(1, Relaxed);
+        drop(addresses);
+        self.device.gids_changed();
     }
 }

@@ -2,9 +2,12 @@
 
 //! Multicast groups, and the queue pairs in them.
 
-use super::directory::Place;
+use super::directory::InterfaceId;
 use crate::abstractions::{
-    net::Membership,
+    net::{
+        Membership,
+        NetDevice, //
+    },
     rdma::Provider,
     sync::{
         new_rwlock_bh,
@@ -12,12 +15,16 @@ use crate::abstractions::{
     },
 };
 use crate::driver::{
+    device::Device,
     qp::Qp,
     quota::Share,
     settings::MAX_GROUP_MEMBERS, //
 };
 use crate::wire::Qpn;
-use core::net::IpAddr;
+use core::{
+    net::IpAddr,
+    ptr, //
+};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -28,17 +35,47 @@ use kernel::{
         RBTreeNodeReservation, //
     },
     sync::{
+        aref::ARef,
         Arc,
         Mutex, //
     },
 };
 
+/// A device's serial number, and a group's address.
+type GroupKey = (u64, IpAddr);
+
 /// A device's membership of a group.
 struct Group {
-    place: Place,
     members: u32,
     _membership: Membership,
+    /// An attachment names no interface, so the group is joined on each that has a GID.
+    upper: KVec<(InterfaceId, Membership)>,
     _share: Share,
+}
+
+impl Group {
+    /// Joins on those of `interfaces` that are not the device's `own`, and leaves on all others.
+    fn rejoin(
+        &mut self,
+        address: IpAddr,
+        own: &NetDevice,
+        interfaces: &[(InterfaceId, ARef<NetDevice>)],
+    ) -> Result {
+        self.upper
+            .retain(|(joined, _)| interfaces.iter().any(|(id, _)| id == joined));
+        for (id, netdev) in interfaces {
+            if ptr::eq(own, &**netdev) || self.upper.iter().any(|(joined, _)| joined == id) {
+                continue;
+            }
+            match Membership::new(netdev, address) {
+                Ok(membership) => self.upper.push((*id, membership), GFP_KERNEL_ACCOUNT)?,
+                Err(ENOMEM) => return Err(ENOMEM),
+                // It lacks this version of IP, or is going away.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
 }
 
 /// A queue pair in a group.
@@ -51,11 +88,10 @@ struct Member {
 /// The multicast groups of all devices.
 #[pin_data]
 pub(in crate::driver) struct Groups {
-    /// The groups, by their device's serial number and their address.
     #[pin]
-    changing: Mutex<RBTree<(u64, IpAddr), Group>>,
+    changing: Mutex<RBTree<GroupKey, Group>>,
     #[pin]
-    members: RwLockBh<RBTree<(Place, Qpn), Member>>,
+    members: RwLockBh<RBTree<(GroupKey, Qpn), Member>>,
 }
 
 impl Groups {
@@ -74,17 +110,19 @@ impl Groups {
         let key = (device.serial, address);
         if groups.get(&key).is_none() {
             let netdev = device.netdev().ok_or(ENODEV)?;
-            let group = Group {
-                place: Place::new(netdev.namespace_id(), address, netdev.index()),
+            let mut group = Group {
                 members: 0,
                 _share: device.quotas.groups.take(1)?,
                 _membership: Membership::new(&netdev, address)?,
+                upper: KVec::new(),
             };
+            let interfaces = device.stack.directory.interfaces(device)?;
+            group.rejoin(address, &netdev, &interfaces)?;
             groups.insert(RBTreeNode::new(key, group, GFP_KERNEL_ACCOUNT)?);
         }
         let group = groups.get_mut(&key).ok_or(EINVAL)?;
         let mut members = self.members.write();
-        let member = match members.entry((group.place, qp.number)) {
+        let member = match members.entry((key, qp.number)) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(_) if group.members == MAX_GROUP_MEMBERS => return Err(ENOMEM),
             Entry::Vacant(entry) => {
@@ -108,12 +146,12 @@ impl Groups {
         let key = (qp.device().serial, address);
         let group = groups.get_mut(&key).ok_or(EINVAL)?;
         let mut members = self.members.write();
-        let member = members.get_mut(&(group.place, qp.number)).ok_or(EINVAL)?;
+        let member = members.get_mut(&(key, qp.number)).ok_or(EINVAL)?;
         member.attachments = member.attachments.saturating_sub(1);
         if member.attachments > 0 {
             return Ok(());
         }
-        members.remove(&(group.place, qp.number));
+        members.remove(&(key, qp.number));
         drop(members);
         group.members = group.members.saturating_sub(1);
         if group.members == 0 {
@@ -122,16 +160,45 @@ impl Groups {
         Ok(())
     }
 
-    /// The queue pairs in the group at `place`. No lock is held between them.
-    pub(super) fn members(&self, place: Place) -> impl Iterator<Item = Arc<Qp>> + '_ {
+    /// Follows a change of the interfaces on which `device` has GIDs.
+    pub(in crate::driver) fn rejoin(&self, device: &Device) {
+        let mut groups = self.changing.lock();
+        let mut own = groups
+            .iter_mut()
+            .filter(|(key, _)| key.0 == device.serial)
+            .peekable();
+        let (Some(_), Some(netdev)) = (own.peek(), device.netdev()) else {
+            return;
+        };
+        let interfaces = device.stack.directory.interfaces(device);
+        let mut outcome = interfaces.as_ref().map(drop).map_err(|error| *error);
+        // Without the list all are left, since one of them may be waiting to be deleted.
+        let interfaces = interfaces.as_deref().unwrap_or(&[]);
+        for (&(_, address), group) in own {
+            outcome = outcome.and(group.rejoin(address, &netdev, interfaces));
+        }
+        if outcome.is_err() {
+            device.log(format_args!(
+                "there was no memory to join its multicast groups on an upper interface"
+            ));
+        }
+    }
+
+    /// The queue pairs of `device` in the group `address`. No lock is held between them.
+    pub(super) fn members(
+        &self,
+        device: &Device,
+        address: IpAddr,
+    ) -> impl Iterator<Item = Arc<Qp>> + '_ {
+        let group = (device.serial, address);
         let mut from = Qpn::new(0);
         core::iter::from_fn(move || {
             let members = self.members.read();
-            let cursor = members.cursor_lower_bound(&(place, from))?;
+            let cursor = members.cursor_lower_bound(&(group, from))?;
             let (key, member) = cursor.current();
             // No queue pair has the last number, so this does not wrap.
             from = Qpn::new(key.1.get().wrapping_add(1));
-            (key.0 == place).then(|| member.qp.clone())
+            (key.0 == group).then(|| member.qp.clone())
         })
     }
 }

@@ -3,12 +3,14 @@
 //! The path between queue pairs and the network.
 
 mod directory;
+mod echoes;
 mod groups;
 mod intake;
 mod order;
 mod pace;
 mod ports;
 mod receive;
+mod throttle;
 mod transmit;
 
 pub(super) use directory::{
@@ -25,7 +27,9 @@ pub(super) use ports::{
     Ports, //
 };
 pub(super) use receive::Arrival;
+pub(super) use throttle::Throttle;
 pub(super) use transmit::{
+    has_congestion_mark,
     Egress,
     Transmitter, //
 };

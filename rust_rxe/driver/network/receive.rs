@@ -11,6 +11,7 @@ use super::{
 };
 use crate::abstractions::net::{
     Datagrams,
+    Ingress,
     NamespaceId,
     Reader, //
 };
@@ -38,6 +39,9 @@ pub(in crate::driver) struct Arrival {
     pub(in crate::driver) envelope: Envelope,
     pub(in crate::driver) namespace: NamespaceId,
     pub(in crate::driver) vlan: Option<u16>,
+    /// Memory is short, and these packets have taken some of the reserves.
+    pub(in crate::driver) is_from_reserve: bool,
+    pub(in crate::driver) may_have_overtaken: bool,
 }
 
 /// The packets of a batch, each checked against its ICRC before it is parsed.
@@ -108,20 +112,27 @@ impl Drop for Packets<'_> {
     }
 }
 
-/// Where a batch is bound, and the device that answers for it. `None` if that is none of ours.
+/// Where a batch is bound, and the device that answers for it. `None` if that is none of ours,
+/// or if the batch has been dropped and counted.
 fn destination(directory: &Directory, datagrams: &Datagrams) -> Option<(Envelope, Place, Owner)> {
     let envelope = Envelope::parse(datagrams.headers());
     let address = envelope
         .map(|envelope| envelope.destination)
         .or_else(|| datagrams.destination())?;
-    let place = Place::new(datagrams.namespace(), address, datagrams.interface());
+    let ingress = datagrams.ingress();
+    let place = Place::new(ingress.namespace, address, ingress.interface);
     let owner = if address.is_multicast() {
-        Owner {
-            device: directory.groups.members(place).next()?.device().clone(),
-            vlan: None,
-        }
+        let is_member = |owner: &Owner| {
+            let mut members = directory.groups.members(&owner.device, address);
+            members.next().is_some()
+        };
+        directory.listeners(&ingress).find(is_member)?
+    } else if let Some(owner) = directory.owner(place, Some(&ingress)) {
+        owner
     } else {
-        directory.owner(place)?
+        let counters = &directory.owner(place, None)?.device.counters;
+        counters.add(Counter::WrongInterface, datagrams.count());
+        return None;
     };
     if envelope.is_none() {
         // IPv4 options and IPv6 extension headers are not RoCEv2.
@@ -167,20 +178,23 @@ pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Pa
         intact: 0,
         intact_bytes: 0,
     };
+    let ingress = datagrams.ingress();
     let arrival = Arrival {
         envelope,
-        namespace: datagrams.namespace(),
+        namespace: ingress.namespace,
         vlan: None,
+        is_from_reserve: datagrams.is_from_reserve(),
+        may_have_overtaken: datagrams.may_have_overtaken(),
     };
     if envelope.destination.is_multicast() {
-        to_group(directory, place, &arrival, &mut packets);
+        to_group(directory, ingress, &arrival, &mut packets);
         return true;
     }
 
     let mut next = packets.next();
     while let Some(first) = next {
         let number = first.as_ref().map(|packet| packet.header.destination());
-        let found = number.and_then(|number| find_qp(directory, place, &owner, number));
+        let found = number.and_then(|number| find_qp(directory, place, &ingress, &owner, number));
         let (Some(first), Some((qp, vlan))) = (first, found) else {
             next = packets.next();
             continue;
@@ -204,36 +218,49 @@ pub(super) fn process(directory: &Directory, datagrams: &Datagrams, patience: Pa
 fn find_qp(
     directory: &Directory,
     place: Place,
+    ingress: &Ingress,
     owner: &Owner,
     number: Qpn,
 ) -> Option<(Arc<Qp>, Option<u16>)> {
-    let found = directory.find_qp(&owner.device, number).and_then(|qp| {
-        let is_first = Arc::ptr_eq(qp.device(), &owner.device);
-        let vlan = if is_first {
-            owner.vlan
-        } else {
-            directory.as_owner(place, qp.device())?.vlan
-        };
-        Some((qp, vlan))
-    });
-    if found.is_none() {
+    let Some(qp) = directory.find_qp(&owner.device, number) else {
         owner.device.counters.count(Counter::UnknownQp);
+        return None;
+    };
+    let device = qp.device();
+    if Arc::ptr_eq(device, &owner.device) {
+        return Some((qp, owner.vlan));
     }
-    found
+    if let Some(own) = directory.as_owner(place, device, Some(ingress)) {
+        return Some((qp, own.vlan));
+    }
+    match directory.as_owner(place, device, None) {
+        Some(_) => device.counters.count(Counter::WrongInterface),
+        None => owner.device.counters.count(Counter::UnknownQp),
+    }
+    None
 }
 
-fn to_group(directory: &Directory, place: Place, arrival: &Arrival, packets: &mut Packets<'_>) {
-    let counters = packets.counters;
+fn to_group(directory: &Directory, ingress: Ingress, arrival: &Arrival, packets: &mut Packets<'_>) {
+    let (counters, envelope) = (packets.counters, &arrival.envelope);
     while let Some(packet) = packets.next() {
-        match packet {
-            Some(packet) if packet.header.destination() == Qpn::MULTICAST => {
-                directory
-                    .groups
-                    .members(place)
-                    .for_each(|qp| qp.deliver(*arrival, Patience::None).take(&packet));
+        let Some(packet) = packet else {
+            continue;
+        };
+        if packet.header.destination() != Qpn::MULTICAST {
+            counters.count(Counter::UnknownQp);
+            continue;
+        }
+        for Owner { device, vlan, .. } in directory.listeners(&ingress) {
+            if directory
+                .echoes
+                .is_copy(device.serial, vlan, envelope, ingress)
+            {
+                continue;
             }
-            Some(_) => counters.count(Counter::UnknownQp),
-            None => {}
+            for qp in directory.groups.members(&device, envelope.destination) {
+                qp.deliver(Arrival { vlan, ..*arrival }, Patience::None)
+                    .take(&packet);
+            }
         }
     }
 }

@@ -5,7 +5,8 @@
 use super::{
     directory::Place,
     order::Order,
-    KernelCrc, //
+    KernelCrc,
+    Throttle, //
 };
 use crate::abstractions::{
     net::{
@@ -31,12 +32,17 @@ use crate::wire::{
         PseudoHeader, //
     },
     ip::Envelope,
-    pad_len, Header, Qpn, ICRC_SIZE, UDP_PORT,
+    pad_len, Header, Kind, Qpn, ICRC_SIZE, UDP_PORT,
 };
 use kernel::cpu::CpuId;
 
 const ECN_BITS: u8 = 0b11;
 const ECN_CAPABLE: u8 = 0b10;
+
+/// Whether the low bits of `traffic_class` say "congestion experienced", which only a switch may.
+pub(in crate::driver) fn has_congestion_mark(traffic_class: u8) -> bool {
+    traffic_class & ECN_BITS == ECN_BITS
+}
 
 /// How packets reach their destination.
 enum Way {
@@ -63,15 +69,15 @@ struct Path {
 impl Path {
     #[inline(never)]
     fn new(device: &Device, egress: &Egress, address: &Address, peer: Qpn) -> Self {
-        let marks = if egress.wants_marks && address.traffic_class & ECN_BITS == 0 {
-            ECN_CAPABLE
-        } else {
-            0
+        let marks = match address.traffic_class & ECN_BITS {
+            0 if egress.wants_marks => ECN_CAPABLE,
+            ECN_BITS => ECN_CAPABLE,
+            bits => bits,
         };
         let envelope = Envelope {
             source: address.source,
             destination: address.destination,
-            traffic_class: address.traffic_class | marks,
+            traffic_class: address.traffic_class & !ECN_BITS | marks,
             hop_limit: address.hop_limit.max(1),
             flow_label: address.flow_label,
             id: 0,
@@ -89,7 +95,7 @@ impl Path {
         let stack = &device.stack;
         let generation = stack.directory.generation();
         let place = Place::new(address.namespace, flow.destination, flow.interface);
-        let way = match stack.directory.as_owner(place, device) {
+        let way = match stack.directory.as_owner(place, device, None) {
             Some(_) => Some(Way::Local),
             None => stack
                 .ports
@@ -137,16 +143,18 @@ pub(in crate::driver) struct Egress {
     /// The path of the batch under construction, or else of the last.
     path: Option<Path>,
     order: Order,
+    throttle: Throttle,
 }
 
 impl Egress {
-    pub(in crate::driver) fn new(number: Qpn, wants_marks: bool) -> Self {
+    pub(in crate::driver) fn new(number: Qpn, wants_marks: bool, throttle: Throttle) -> Self {
         Self {
             number,
             wants_marks,
             next_id: random_u32() as u16,
             path: None,
             order: Order::default(),
+            throttle,
         }
     }
 
@@ -177,6 +185,8 @@ pub(in crate::driver) struct Transmitter<'a> {
     device: &'a Device,
     egress: &'a mut Egress,
     builder: Builder<'a>,
+    /// The most packets that the batch may have.
+    room: usize,
     sent: Sent,
 }
 
@@ -185,11 +195,13 @@ impl<'a> Transmitter<'a> {
         device: &'a Device,
         egress: &'a mut Egress,
         pages: &'a mut PagePool,
+        may_use_reserves: bool,
     ) -> Self {
         Self {
             device,
             egress,
-            builder: Builder::new(pages),
+            builder: Builder::new(pages, may_use_reserves),
+            room: 0,
             sent: Sent::default(),
         }
     }
@@ -223,6 +235,7 @@ impl<'a> Transmitter<'a> {
         };
         if !(self.device.stack.settings.batching
             && self.builder.accepts(size)
+            && usize::from(self.builder.count()) < self.room
             && self.egress.path.as_ref().is_some_and(is_same_flow))
         {
             self.flush();
@@ -230,23 +243,10 @@ impl<'a> Transmitter<'a> {
         if self.sent.was_refused {
             return Err(TransmitError::Full);
         }
-        let egress = &mut *self.egress;
         if self.builder.count() == 0 {
-            // A datagram's flow does not depend on its destination queue pair, or each change of
-            // that would cost a route look-up.
-            let peer = if is_datagram {
-                egress.number
-            } else {
-                header.destination()
-            };
-            if !egress
-                .path
-                .as_ref()
-                .is_some_and(|path| path.still_leads_to(self.device, address, peer))
-            {
-                egress.path = Some(Path::new(self.device, egress, address, peer));
-            }
+            self.begin_batch(address, is_datagram, header, size)?;
         }
+        let egress = &mut *self.egress;
         let path = egress.path.as_mut().ok_or(TransmitError::Full)?;
 
         let id = egress.next_id.wrapping_add(self.builder.count());
@@ -276,6 +276,53 @@ impl<'a> Transmitter<'a> {
             .map_err(TransmitError::Memory)
     }
 
+    /// Finds the path of a batch whose first and longest packet has `size` bytes, and room on it.
+    fn begin_batch(
+        &mut self,
+        address: &Address,
+        is_datagram: bool,
+        header: &Header,
+        size: usize,
+    ) -> Result<(), TransmitError> {
+        let egress = &mut *self.egress;
+        // A datagram's flow does not depend on its destination queue pair, or each change of that
+        // would cost a route look-up.
+        let peer = if is_datagram {
+            egress.number
+        } else {
+            header.destination()
+        };
+        if !egress
+            .path
+            .as_ref()
+            .is_some_and(|path| path.still_leads_to(self.device, address, peer))
+        {
+            egress.path = Some(Path::new(self.device, egress, address, peer));
+        }
+        self.room = usize::MAX;
+        let Some(Path {
+            way: Some(Way::Routed(route)),
+            envelope,
+            ..
+        }) = &egress.path
+        else {
+            return Ok(());
+        };
+
+        let (length, mtu) = (envelope.size().saturating_add(size), route.mtu());
+        if length > mtu {
+            self.device.counters.count(Counter::PacketTooLong);
+            let (number, destination) = (egress.number, address.destination);
+            self.device.log_packet(format_args!(
+                "QP {number}: a packet of {length} bytes does not fit the MTU of {mtu} on the way to {destination}"
+            ));
+            return Err(TransmitError::TooLong);
+        }
+        let is_ack = header.code.kind() == Kind::Acknowledge;
+        self.room = egress.throttle.room(size, is_ack, self.device.mtu());
+        (self.room > 0).then_some(()).ok_or(TransmitError::Later)
+    }
+
     fn flush(&mut self) {
         let Some(path) = self
             .egress
@@ -293,7 +340,7 @@ impl<'a> Transmitter<'a> {
         // A packet without a checksum would overtake those that the receiver's GRO is merging.
         let checksum = stack.settings.batching;
         let emit = |length, out: &mut [u8]| envelope.emit(length, out);
-        let Some(outgoing) = self.builder.finish(&path.flow, checksum, emit) else {
+        let Some(mut outgoing) = self.builder.finish(&path.flow, checksum, emit) else {
             return;
         };
         let count = usize::from(outgoing.count());
@@ -309,6 +356,7 @@ impl<'a> Transmitter<'a> {
                 .intake
                 .turn_round(outgoing.into_received(address.namespace, address.interface)),
             Some(Way::Routed(route)) => {
+                self.egress.throttle.charge(&mut outgoing);
                 if !route.send(
                     outgoing,
                     address.service_level,

@@ -187,6 +187,7 @@ impl QpObject {
             access: Access::NONE,
             is_flushing: false,
             max_replies: 0,
+            is_oversized: false,
         };
         let qp = pin_init!(Qp {
             number,

@@ -21,9 +21,11 @@ use crate::abstractions::{
 use crate::driver::{
     memory::Fault,
     network::{
+        has_congestion_mark,
         Arrival,
         Egress,
         Pace,
+        Throttle,
         Transmitter,
         BULK, //
     },
@@ -34,6 +36,7 @@ use crate::transport::{
     Counter,
     Failure,
     Instant,
+    MemoryError,
     Progress,
     ReplySlot,
     SendSlot,
@@ -41,7 +44,10 @@ use crate::transport::{
     Stalled,
     State, //
 };
-use crate::wire::Packet;
+use crate::wire::{
+    ip::Envelope,
+    Packet, //
+};
 use core::mem::{
     self,
     MaybeUninit, //
@@ -83,6 +89,8 @@ pub(super) struct Engine {
     is_faulting: bool,
     /// Packets that are due have been left to another CPU, or to a later run.
     is_put_off: bool,
+    /// The peer has sent a packet without a congestion mark.
+    has_seen_unmarked: bool,
     pace: Pace,
     timer: Pin<KBox<Timer<Qp>>>,
     /// When the timer will expire. Moving it is costly, so it is only ever moved forward in time
@@ -105,12 +113,13 @@ pub(super) fn core_state(state: State) -> QpState {
 }
 
 impl Engine {
-    /// The engine's timer refers to `qp`, so the engine must be taken out for `qp` to be freed.
+    /// The engine's timer and throttle refer to `qp`, so the engine must be taken out for `qp` to be freed.
     pub(super) fn new(qp: &Arc<Qp>, slots: u32, resources: Resources) -> Result<KBox<Self>> {
         let sends = filled(slots as usize, SendSlot::default)?;
         let timer = KBox::pin_init(Timer::new(qp.clone()), GFP_KERNEL_ACCOUNT)?;
+        let throttle = Throttle::new(qp, qp.is_user, qp.service() == Service::Reliable)?;
         let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
-        Ok(Self::fill(room, qp, sends, resources, timer))
+        Ok(Self::fill(room, qp, sends, resources, timer, throttle))
     }
 
     /// An engine is large. This keeps it off the stack of those who allocate, and may reclaim.
@@ -121,6 +130,7 @@ impl Engine {
         sends: KVVec<SendSlot>,
         resources: Resources,
         timer: Pin<KBox<Timer<Qp>>>,
+        throttle: Throttle,
     ) -> KBox<Self> {
         let wants_marks = qp.device().stack.settings.ecn && qp.service() == Service::Reliable;
         KBox::write(
@@ -128,10 +138,11 @@ impl Engine {
             Self {
                 protocol: transport::QueuePair::new(qp.service(), qp.number, sends, KVVec::new()),
                 resources,
-                egress: Egress::new(qp.number, wants_marks),
+                egress: Egress::new(qp.number, wants_marks, throttle),
                 backlog: Parcels::default(),
                 is_faulting: false,
                 is_put_off: false,
+                has_seen_unmarked: false,
                 pace: Pace::default(),
                 timer,
                 timer_due: None,
@@ -157,12 +168,30 @@ impl Engine {
                 return Ok(());
             }
         }
+        let is_congested = self.means_congestion(qp, envelope, packet);
         let mut host = Host {
             packet: Some((arrival, packet.bytes.len())),
             ..Host::new(qp, &mut self.resources)
         };
-        self.protocol
-            .receive(packet, envelope.is_congested(), now, &mut host)
+        self.protocol.receive(packet, is_congested, now, &mut host)
+    }
+
+    /// `rdma_rxe` marks every packet if its traffic class has both low bits set. So until one comes
+    /// without, a mark does not slow our requester, nor draw a CNP if our own class is like that.
+    #[inline(always)]
+    fn means_congestion(&mut self, qp: &Qp, envelope: &Envelope, packet: &Packet<'_>) -> bool {
+        if !envelope.is_congested() {
+            self.has_seen_unmarked = true;
+            return false;
+        }
+        let own = self.resources.address.as_ref();
+        let is_doubtful = packet.header.code.is_response()
+            || own.is_some_and(|own| has_congestion_mark(own.traffic_class));
+        if is_doubtful && !self.has_seen_unmarked {
+            qp.device().counters.count(Counter::EcnMarked);
+            return false;
+        }
+        true
     }
 
     /// Takes a packet, or keeps a copy if it has to wait.
@@ -175,6 +204,9 @@ impl Engine {
     ) {
         if self.backlog.is_empty() && self.present(qp, arrival, packet, now).is_ok() {
             return;
+        }
+        if arrival.is_from_reserve {
+            return qp.device().counters.count(Counter::LowMemory);
         }
         if self
             .backlog
@@ -226,7 +258,12 @@ impl Engine {
         let device = qp.device();
 
         let mut pages = device.stack.pages.local().lock();
-        let transmitter = Some(Transmitter::new(device, &mut self.egress, &mut pages));
+        let transmitter = Some(Transmitter::new(
+            device,
+            &mut self.egress,
+            &mut pages,
+            !qp.is_user,
+        ));
         let mut host = Host {
             transmitter,
             ..Host::new(qp, &mut self.resources)
@@ -238,8 +275,10 @@ impl Engine {
         let progress = self.protocol.run(now, BUDGET, &mut host);
         let sent = host
             .transmitter
+            .take()
             .map(Transmitter::finish)
             .unwrap_or_default();
+        drop(host);
         drop(pages);
         if sent.was_refused {
             self.protocol.transmit_dropped(now);
@@ -327,6 +366,7 @@ impl Engine {
         self.resources.address = None;
         self.resources.is_flushing = false;
         self.resources.memory.failed_fault = None;
+        self.has_seen_unmarked = false;
         self.backlog = Parcels::default();
         qp.receives.lock().clear();
     }
@@ -337,7 +377,7 @@ impl Engine {
     }
 
     /// Lets the access that faulted be tried again, or fail.
-    pub(super) fn end_fault(&mut self, failed: Option<Fault>) {
+    pub(super) fn end_fault(&mut self, failed: Option<(Fault, MemoryError)>) {
         self.is_faulting = false;
         self.resources.memory.fault = None;
         self.resources.memory.failed_fault = failed;

@@ -80,8 +80,10 @@ pub(super) struct Resources {
     pub(super) access: Access,
     /// The queue pair has failed, and must leave a shared receive queue alone.
     pub(super) is_flushing: bool,
-    /// The size of the transport's table of replies.
+    /// `max_dest_rd_atomic`.
     pub(super) max_replies: u8,
+    /// The path MTU was above the port's from the start, so no wait will make a packet fit.
+    pub(super) is_oversized: bool,
 }
 
 /// The transport's host for one call.
@@ -299,6 +301,7 @@ impl transport::Host for Host<'_> {
             sends,
             memory,
             address,
+            is_oversized,
             ..
         } = self.resources;
         let (length, datagram) = match payload {
@@ -313,7 +316,7 @@ impl transport::Host for Host<'_> {
         };
         let address = datagram.or(address.as_ref()).ok_or(DENIED)?;
         let transmitter = self.transmitter.as_mut().ok_or(TransmitError::Full)?;
-        transmitter.add(
+        let outcome = transmitter.add(
             address,
             datagram.is_some(),
             header,
@@ -325,7 +328,12 @@ impl transport::Host for Host<'_> {
                     memory.gather(sends.in_flight.buffers(slot).ok_or(Denied)?, offset, room)
                 }
             },
-        )?;
+        );
+        match outcome {
+            // The MTU has shrunk, and may grow again. Until then this is a loss.
+            Err(TransmitError::TooLong) if !*is_oversized => {}
+            _ => outcome?,
+        }
         let (opcode, psn) = (header.opcode(), header.psn().get());
         self.last_sent = (opcode, psn, length);
         trace::send(
@@ -339,6 +347,14 @@ impl transport::Host for Host<'_> {
     }
 
     fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
+        self.resources.held.release(stream, psn);
+        if self
+            .packet
+            .is_some_and(|(arrival, _)| arrival.is_from_reserve)
+        {
+            self.count(Counter::LowMemory);
+            return false;
+        }
         let is_held = self
             .resources
             .held
@@ -358,6 +374,15 @@ impl transport::Host for Host<'_> {
         self.resources.held.discard(stream);
     }
 
+    fn may_have_overtaken(&self) -> bool {
+        self.packet
+            .is_some_and(|(arrival, _)| arrival.may_have_overtaken)
+    }
+
+    fn is_fetching(&self) -> bool {
+        self.resources.memory.fault.is_some()
+    }
+
     fn port_mtu(&self) -> Mtu {
         self.qp.device().mtu()
     }
@@ -366,7 +391,7 @@ impl transport::Host for Host<'_> {
         self.count(Counter::DatagramTooLong);
         let (number, limit) = (self.qp.number, limit.bytes());
         let device = self.qp.device();
-        device.log_datagram(format_args!(
+        device.log_packet(format_args!(
             "QP {number}: dropped a UD message of {length} bytes: the port's MTU is {limit}"
         ));
     }

@@ -28,7 +28,10 @@ use super::{
     srq::Srq, //
 };
 use crate::abstractions::{
-    net::NamespaceId,
+    net::{
+        Drained,
+        NamespaceId, //
+    },
     rdma::{
         QpEvent,
         QpEvents,
@@ -51,6 +54,7 @@ use crate::abstractions::{
 use crate::transport::{
     Counter,
     Instant,
+    MemoryError,
     Progress,
     Service, //
 };
@@ -268,8 +272,9 @@ impl Qp {
     /// Begins to hand over packets that arrived together. Softirqs must be off.
     pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival, patience: Patience) -> Delivery<'_> {
         let mut ownership = match patience {
-            Patience::None => self.engine.try_lock(),
-            Patience::Wait => Some(self.engine.lock()),
+            // There is no memory for copies of packets from the reserves.
+            Patience::None if !arrival.is_from_reserve => self.engine.try_lock(),
+            _ => Some(self.engine.lock()),
         };
         // Packets that were left earlier come first.
         if let Some(engine) = ownership
@@ -316,6 +321,10 @@ impl Delivery<'_> {
             psn,
             packet.payload.len() as u32,
         );
+        // Only a kernel consumer can be writing memory back.
+        if self.arrival.is_from_reserve && qp.is_user {
+            return device.counters.count(Counter::LowMemory);
+        }
         match self
             .ownership
             .as_mut()
@@ -354,6 +363,12 @@ impl Drop for Delivery<'_> {
 impl Expire for Qp {
     fn expire(this: &Arc<Self>) {
         this.run_soon();
+    }
+}
+
+impl Drained for Qp {
+    fn drained(this: &Arc<Self>) {
+        this.run_later();
     }
 }
 
@@ -398,7 +413,14 @@ impl WorkItem<FAULT> for Qp {
             return;
         };
         this.device().counters.count(Counter::OdpFaults);
-        let failed = (!fault.resolve()).then_some(fault);
+        let failed = fault.resolve().err().map(|error| (fault, error));
+        // A UC responder only drops the message, and would give no reason.
+        if let Some((_, MemoryError::NoMemory)) = failed {
+            this.device().log(format_args!(
+                "QP {}: there was no memory for a page fault",
+                this.number
+            ));
+        }
         let _ = this.with_engine(|engine| {
             engine.end_fault(failed);
             Ok(())

@@ -101,17 +101,11 @@ impl Qp {
                 ));
             }
         }
-        if let Some(code) = changes.path_mtu {
-            let mtu = Mtu::from_ib(code).ok_or_else(|| {
-                self.refuse(EINVAL, format_args!("path_mtu {code} is no MTU's code"))
-            })?;
-            let (mtu, active) = (mtu.bytes(), self.device().mtu().bytes());
-            if mtu > active {
-                return Err(self.refuse(
-                    EINVAL,
-                    format_args!("the path MTU is {mtu}, and the port's MTU is {active}"),
-                ));
-            }
+        if let Some(code) = changes
+            .path_mtu
+            .filter(|&code| Mtu::from_ib(code).is_none())
+        {
+            return Err(self.refuse(EINVAL, format_args!("path_mtu {code} is no MTU's code")));
         }
         changes
             .address
@@ -128,6 +122,18 @@ impl Qp {
             ));
         }
         Ok(())
+    }
+
+    /// Programs ask for the largest path MTU without looking, and it works while packets are short.
+    fn warn_if_oversized(&self, path_mtu: Mtu) -> bool {
+        let (mtu, active) = (path_mtu.bytes(), self.device().mtu().bytes());
+        if mtu > active {
+            self.device().log(format_args!(
+                "QP {}: the path MTU is {mtu}, and the port's MTU is {active}: longer messages can fail",
+                self.number
+            ));
+        }
+        mtu > active
     }
 
     fn check_transition(&self, engine: &Engine, changes: &QpAttributes, mask: QpMask) -> Result {
@@ -162,7 +168,7 @@ impl Qp {
         }
         let mut replies = changes
             .max_dest_rd_atomic
-            .map(|count| filled(count.into(), ReplySlot::default))
+            .map(|count| filled(ReplySlot::count_for(count), ReplySlot::default))
             .transpose()?;
         self.with_engine(|engine| {
             if matches!(changes.state, Some(QpState::Reset | QpState::Err)) {
@@ -174,6 +180,9 @@ impl Qp {
                 .take()
                 .map(|replies| engine.protocol.replace_replies(replies));
             engine.apply(changes);
+            if let Some(mtu) = changes.path_mtu.and_then(Mtu::from_ib) {
+                engine.resources.is_oversized = self.warn_if_oversized(mtu);
+            }
             if let Some(state) = changes.state {
                 let notify = changes.notify_drained.unwrap_or(false);
                 engine.protocol.move_to(

@@ -153,7 +153,7 @@ impl Held {
         }
     }
 
-    /// Keeps a copy of `packet`, unless there is one for `psn`, if there is room.
+    /// Keeps a copy of `packet`, if there is room. There must be none for `psn`.
     pub(super) fn hold(
         &mut self,
         device: &Device,
@@ -162,15 +162,13 @@ impl Held {
         packet: &[u8],
     ) -> Option<()> {
         let early = self.of(stream);
-        if early.packets.get(&psn.get()).is_none() {
-            let copy = (early.length < MAX_PACKETS)
-                .then(|| PacketCopy::new(&device.quotas.held, packet))??;
-            early
-                .packets
-                .try_create_and_insert(psn.get(), copy, GFP_ATOMIC | __GFP_NOWARN)
-                .ok()?;
-            early.length = early.length.saturating_add(1);
-        }
+        let copy = (early.length < MAX_PACKETS)
+            .then(|| PacketCopy::new(&device.quotas.held, packet))??;
+        early
+            .packets
+            .try_create_and_insert(psn.get(), copy, GFP_ATOMIC | __GFP_NOWARN)
+            .ok()?;
+        early.length = early.length.saturating_add(1);
         Some(())
     }
 
