@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 PREPARED = Path("/opt/rust_rxe/stock/build")
+MINIMAL = Path("/opt/rust_rxe/minimal")
 RELEASE = Path("/opt/rust_rxe/release").read_text().strip()
 AWKWARD = 'it\'s a "tree" $(shell touch ran) $(touch ran) `touch ran`; $HOME'
 
@@ -83,6 +84,16 @@ def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout,
     assert checkout.run("modinfo", "-F", "name", "rust_rxe.ko").stdout == "rust_rxe\n"
     crate = json.loads((checkout.path / "rust-project.json").read_text())["crates"][-1]
     assert Path(crate["root_module"]).exists() and Path(crate["env"]["RUST_RXE_BINDINGS"]).exists()
+
+
+@pytest.mark.timeout(900)
+def test_a_kernel_with_the_fewest_options_compiles_the_module(checkout):
+    assert "CONFIG_TRACEPOINTS=y" not in (MINIMAL / ".config").read_text()
+    # That kernel is not built, so there are no symbols to link against.
+    objects = ("rust_rxe.o", "KRUSTFLAGS=-Dwarnings")
+    result = checkout.run("scripts/kbuild", MINIMAL, ".", "build", *objects)
+    assert result.returncode == 0, result.stderr
+    assert (checkout.path / "build/rust_rxe.o").exists()
 
 
 def test_install_and_uninstall(checkout, tmp_path, module):
