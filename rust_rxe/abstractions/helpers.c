@@ -528,6 +528,11 @@ HELPER(struct socket *, sk_socket, const struct sock *sk)
 	return sk->sk_socket;
 }
 
+HELPER(void, sock_set_flag, struct sock *sk, enum sock_flags flag)
+{
+	sock_set_flag(sk, flag);
+}
+
 HELPER(void, sock_hold, struct sock *sk)
 {
 	sock_hold(sk);

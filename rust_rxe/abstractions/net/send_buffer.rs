@@ -53,7 +53,11 @@ impl Account {
         };
         // It has several names for a lack of memory, and no other reason to fail.
         to_result(outcome).map_err(|_| ENOMEM)?;
-        NonNull::new(socket).map(Self).ok_or(ENOMEM)
+        let this = Self(NonNull::new(socket).ok_or(ENOMEM)?);
+        // SAFETY: Nobody else knows the socket yet. The flag, which a bind would set too, only
+        // delays its freeing, and spares `sock_wfree` an atomic operation.
+        unsafe { bindings::sock_set_flag(this.sk(), bindings::SOCK_RCU_FREE) };
+        Ok(this)
     }
 
     /// Creates one that belongs to no process's cgroups.

@@ -225,21 +225,14 @@ impl Directory {
 
     /// The devices with a GID on the interface of `ingress`. No lock is held between them.
     pub(super) fn listeners(&self, ingress: &Ingress) -> impl Iterator<Item = Owner> + '_ {
-        let on = |index| {
-            let (interface, mut serial) = ((ingress.namespace, index), 0);
-            iter::from_fn(move || {
-                let interfaces = self.interfaces.read();
-                let cursor = interfaces.cursor_lower_bound(&(interface, serial, 0))?;
-                let (key, (owner, _)) = cursor.current();
-                serial = key.1.saturating_add(1);
-                (key.0 == interface).then(|| owner.clone())
-            })
-        };
-        let below = (ingress.ip_interface != ingress.interface).then(|| on(ingress.ip_interface));
-        [Some(on(ingress.interface)), below]
-            .into_iter()
-            .flatten()
-            .flatten()
+        let (interface, mut serial) = ((ingress.namespace, ingress.ip_interface), 0);
+        iter::from_fn(move || {
+            let interfaces = self.interfaces.read();
+            let cursor = interfaces.cursor_lower_bound(&(interface, serial, 0))?;
+            let (key, (owner, _)) = cursor.current();
+            serial = key.1.saturating_add(1);
+            (key.0 == interface).then(|| owner.clone())
+        })
     }
 
     /// The interfaces on which `device` has GIDs. Sleeps.

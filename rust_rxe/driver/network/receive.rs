@@ -120,7 +120,7 @@ fn destination(directory: &Directory, datagrams: &Datagrams) -> Option<(Envelope
         .map(|envelope| envelope.destination)
         .or_else(|| datagrams.destination())?;
     let ingress = datagrams.ingress();
-    let place = Place::new(ingress.namespace, address, ingress.interface);
+    let place = Place::new(ingress.namespace, address, ingress.ip_interface);
     let owner = if address.is_multicast() {
         let is_member = |owner: &Owner| {
             let mut members = directory.groups.members(&owner.device, address);
@@ -251,13 +251,14 @@ fn to_group(directory: &Directory, ingress: Ingress, arrival: &Arrival, packets:
             continue;
         }
         for Owner { device, vlan, .. } in directory.listeners(&ingress) {
-            if directory
+            let mut members = directory.groups.members(&device, envelope.destination).peekable();
+            if members.peek().is_none() || directory
                 .echoes
                 .is_copy(device.serial, vlan, envelope, ingress)
             {
                 continue;
             }
-            for qp in directory.groups.members(&device, envelope.destination) {
+            for qp in members {
                 qp.deliver(Arrival { vlan, ..*arrival }, Patience::None)
                     .take(&packet);
             }

@@ -273,7 +273,7 @@ impl Qp {
     pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival, patience: Patience) -> Delivery<'_> {
         let mut ownership = match patience {
             // There is no memory for copies of packets from the reserves.
-            Patience::None if !arrival.is_from_reserve => self.engine.try_lock(),
+            Patience::None if !arrival.is_from_reserve || self.is_user => self.engine.try_lock(),
             _ => Some(self.engine.lock()),
         };
         // Packets that were left earlier come first.
