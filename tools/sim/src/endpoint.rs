@@ -2,7 +2,10 @@
 
 //! A queue pair with its host.
 
-use crate::host::{Receive, SimHost, Work};
+use crate::{
+    host::{Receive, SimHost, Work},
+    strict::{Quirks, StrictQp},
+};
 use protocol::{
     transport::{
         Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, SendRequest, SendSlot,
@@ -61,6 +64,8 @@ impl Default for Config {
 pub struct Endpoint {
     pub qp: QueuePair<Vectors>,
     pub host: SimHost,
+    /// If there is one, it runs in place of `qp`.
+    strict: Option<StrictQp>,
     sends: usize,
     receives: usize,
 }
@@ -85,10 +90,11 @@ impl Endpoint {
     /// The endpoint at `index`, ready to send.
     pub fn new(index: usize, config: &Config, seed: u64) -> Self {
         let sends = vec![SendSlot::default(); config.send_slots];
-        let replies = vec![ReplySlot::default(); config.reply_slots];
+        let replies = vec![ReplySlot::default(); ReplySlot::count_for(config.reply_slots as u8)];
         let mut endpoint = Self {
             qp: QueuePair::new(config.service, number(index), sends, replies),
             host: SimHost::new(config.memory_size, config.send_slots, seed),
+            strict: None,
             sends: 0,
             receives: 0,
         };
@@ -100,8 +106,48 @@ impl Endpoint {
         endpoint
     }
 
+    /// Puts a strict peer in the place of the module's transport, before any work is posted.
+    pub fn make_strict(&mut self, config: &Config, quirks: Quirks) {
+        let attributes = Attributes {
+            peer: self.qp.attributes().peer,
+            ..config.attributes
+        };
+        self.strict = Some(StrictQp::new(
+            attributes,
+            quirks,
+            config.send_slots,
+            config.first_psn,
+        ));
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.strict.is_some()
+    }
+
+    /// Whether the module's transport has yet to measure a round trip, and so cannot probe.
+    pub(crate) fn lacks_rtt(&self) -> bool {
+        !self.is_strict() && self.qp.statistics().round_trip_ns == 0
+    }
+
+    pub fn state(&self) -> State {
+        self.strict
+            .as_ref()
+            .map_or(self.qp.state(), StrictQp::state)
+    }
+
+    /// When it must run, if nothing else happens.
+    pub fn deadline(&self) -> Option<u64> {
+        match &self.strict {
+            Some(strict) => strict.deadline(),
+            None => self.qp.deadline().map(|deadline| deadline.0),
+        }
+    }
+
     /// Goes from the reset state to RTS.
     pub fn connect(&mut self, first_psn: Psn) {
+        if let Some(strict) = &mut self.strict {
+            return strict.connect(first_psn);
+        }
         self.move_to(State::Init);
         self.qp.set_receive_psn(first_psn);
         self.move_to(State::ReadyToReceive);
@@ -110,10 +156,26 @@ impl Endpoint {
     }
 
     pub fn move_to(&mut self, state: State) {
-        self.qp.move_to(state, true, &mut self.host);
+        match (&mut self.strict, state) {
+            (None, _) => self.qp.move_to(state, true, &mut self.host),
+            (Some(strict), State::Reset | State::Error) => strict.fail(),
+            (Some(_), _) => panic!("a strict peer has no {state:?} state"),
+        }
         if state == State::Reset {
             self.host.reset();
         }
+    }
+
+    /// Resets and connects again, with a host that has no record of the old connection.
+    pub(crate) fn rejoin(&mut self, first_psn: Psn) {
+        self.move_to(State::Reset);
+        (self.sends, self.receives) = (0, 0);
+        let host = &mut self.host;
+        host.effects = Default::default();
+        host.events.clear();
+        host.executed_locally.clear();
+        host.invalidated.clear();
+        self.connect(first_psn);
     }
 
     /// Posts a request. Ids count from zero.
@@ -139,6 +201,10 @@ impl Endpoint {
     /// Takes a packet, which must be well formed.
     pub fn receive(&mut self, bytes: &[u8], congested: bool, now: u64) -> Result<(), Stalled> {
         let packet = Packet::parse(bytes).expect("a packet is malformed");
+        if let Some(strict) = &mut self.strict {
+            strict.receive(&packet, now, &mut self.host);
+            return Ok(());
+        }
         self.qp
             .receive(&packet, congested, Instant(now), &mut self.host)
     }
@@ -146,12 +212,14 @@ impl Endpoint {
     /// Runs once, and checks that the run keeps to its budget and leaves no timer overdue.
     pub fn run(&mut self, now: u64, budget: u32) -> Progress {
         let before = self.host.outbox.len();
-        let progress = self.qp.run(Instant(now), budget, &mut self.host);
+        let progress = match &mut self.strict {
+            Some(strict) => strict.run(now, budget, &mut self.host),
+            None => self.qp.run(Instant(now), budget, &mut self.host),
+        };
         // A CNP is outside the budget.
         assert!(self.host.outbox.len() - before <= budget as usize + 1);
-        let deadline = self.qp.deadline();
         assert!(
-            deadline.is_none_or(|deadline| deadline.0 > now),
+            self.deadline().is_none_or(|deadline| deadline > now),
             "a timer spins"
         );
         progress

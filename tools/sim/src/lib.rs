@@ -9,6 +9,9 @@ pub mod link;
 mod model;
 mod monitor;
 pub mod scenario;
+mod settings;
+mod stray;
+pub mod strict;
 mod workload;
 pub mod world;
 

@@ -35,6 +35,16 @@ pub struct Network {
     pub cut: Range<u64>,
 }
 
+impl Network {
+    /// Whether every packet arrives, once and in order.
+    pub(crate) fn is_perfect(&self) -> bool {
+        self.loss + self.duplication + self.skips_delay == 0.0
+            && self.jitter == 0
+            && self.bottleneck.is_none()
+            && self.cut.is_empty()
+    }
+}
+
 /// What becomes of a packet.
 #[derive(Default)]
 pub(crate) struct Fate {

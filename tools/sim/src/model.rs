@@ -55,6 +55,10 @@ impl Program {
         self.posted == self.workload.steps.len() && self.receives_posted == peer.deliveries.len()
     }
 
+    pub(crate) fn has_completed_all(&self) -> bool {
+        self.completed == self.workload.steps.len()
+    }
+
     pub(crate) fn post_sends(&mut self, endpoint: &mut Endpoint, count: usize) {
         for step in self.workload.steps[self.posted..].iter().take(count) {
             let buffer = match (&step.result, step.fails) {
@@ -143,11 +147,10 @@ impl Program {
         }
     }
 
-    /// Checks the state in which the world came to rest.
-    pub(crate) fn check_end(&self, host: &SimHost, peer: &SimHost) {
+    /// Checks that all the work is done, and what it has done to the peer.
+    pub(crate) fn check_work(&self, host: &SimHost, peer: &SimHost) {
         let steps = &self.workload.steps;
         assert_eq!(self.completed, steps.len(), "requests have stalled");
-        assert_eq!(host.held_packets(), 0, "packets are still held");
 
         let is_local = |&id: &usize| matches!(steps[id].request.operation, Operation::Local { .. });
         let locals: Vec<_> = (0..steps.len()).filter(is_local).collect();

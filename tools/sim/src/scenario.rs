@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! One seed's world: random settings, a random network and random workloads, run to the end.
+//!
+//! Some scenarios reset and rejoin their queue pairs. The model then knows only the new requests,
+//! so it fails if a stray packet of the old connection has any effect.
 
 use crate::{
-    endpoint::Config,
-    link::{Bottleneck, Network},
     model::{Licence, Program},
-    workload::{Workload, EXPOSED, SOURCE},
-    world::{Cpu, World},
+    settings::{pick, Ending, Reset, Settings, AMPLE_HOLD},
+    workload::Workload,
+    world::{Traced, World},
     MICROSECOND, MILLISECOND, SECOND,
 };
 use fastrand::Rng;
 use protocol::{
     transport::{Counter, Event, Service, State},
-    wire::{Mtu, Psn},
+    wire::Psn,
 };
 use std::panic;
 
@@ -26,227 +28,198 @@ pub type Totals = [u64; Counter::ALL.len()];
 
 /// Runs the scenario of `seed`. A failure has been printed, and the error says how to replay it.
 pub fn run(seed: u64) -> Result<Totals, String> {
-    panic::catch_unwind(|| Scenario::new(seed).run(false)).map_err(|_| {
+    panic::catch_unwind(|| Scenario::new(seed, false).run()).map_err(|_| {
         format!("seed {seed} failed; to replay it: cargo run --release --bin soak 1 {seed}")
     })
 }
 
 /// Runs the scenario of `seed`, and prints its settings and each of its packets.
 pub fn replay(seed: u64) {
-    Scenario::new(seed).run(true);
-}
-
-/// How a scenario's connections end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Ending {
-    Success,
-    BadRequest,
-    MovedToError,
-    CutForGood,
+    Scenario::new(seed, true).run();
 }
 
 struct Scenario {
-    config: Config,
+    settings: Settings,
     world: World,
+    /// The programs of the current connections.
     programs: Vec<Program>,
-    ending: Ending,
     /// How often each endpoint has entered SQD.
     drains: Vec<usize>,
+    longest_pause: u64,
+    turns: u64,
+    /// The reset that will end the current connections, and the turn of an abrupt one.
+    reset: Option<Reset>,
+    reset_turn: u64,
+    verbose: bool,
     rng: Rng,
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
-fn random_network(rng: &mut Rng) -> Network {
-    let delay = pick(rng, &[0, 20 * MICROSECOND, MILLISECOND, 10 * MILLISECOND]);
-    if rng.u8(..8) == 0 {
-        return Network {
-            delay,
-            ..Network::default()
-        };
-    }
-    let cut = rng.u64(..10 * MILLISECOND);
-    Network {
-        loss: pick(rng, &[0.0, 0.01, 0.05, 0.2]),
-        duplication: pick(rng, &[0.0, 0.0, 0.02, 0.2]),
-        skips_delay: pick(rng, &[0.0, 0.0, 0.05]),
-        delay,
-        jitter: pick(rng, &[0, 0, 10 * MICROSECOND, 3 * MILLISECOND]),
-        bottleneck: (rng.u8(..6) == 0).then(|| Bottleneck {
-            bits_per_second: 100_000_000,
-            burst: 5000,
-            limit: rng.usize(5000..20_000),
-            mark_above: rng.bool().then_some(2000),
-            local: rng.bool(),
-        }),
-        cut: cut..cut + pick(rng, &[0, 0, MILLISECOND, 150 * MILLISECOND]),
-    }
-}
-
-fn random_config(network: &Network, rng: &mut Rng) -> Config {
-    let mut config = Config {
-        service: match rng.u8(..12) {
-            0 => Service::Datagram,
-            1 => Service::Unreliable,
-            _ => Service::Reliable,
-        },
-        send_slots: pick(rng, &[1, 2, 3, 7, 32, 256]),
-        reply_slots: pick(rng, &[1, 2, 3, 16, 128]),
-        memory_size: SOURCE.end,
-        first_psn: Psn::new(if rng.bool() {
-            rng.u32(..)
-        } else {
-            rng.u32(..100).wrapping_neg()
-        }),
-        ..Config::default()
-    };
-    let attributes = &mut config.attributes;
-    attributes.path_mtu = Mtu::from_ib(pick(rng, &[1, 1, 1, 2, 3, 5])).unwrap();
-    attributes.max_rd_atomic = rng.u8(1..=config.reply_slots as u8);
-    attributes.min_rnr_timer = rng.u8(8..16);
-    // Enough tries that chance does not use them up in many millions of seeds.
-    attributes.timeout = if network.loss > 0.01 {
-        pick(rng, &[0, 21])
-    } else {
-        pick(rng, &[14, 16])
-    };
-    config
-}
-
 impl Scenario {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let network = random_network(&mut rng);
-        let mut config = random_config(&network, &mut rng);
-        let reliable = config.service == Service::Reliable;
-        let ending = match rng.u8(..16) {
-            0 if reliable => Ending::BadRequest,
-            1 if reliable => Ending::CutForGood,
-            2 => Ending::MovedToError,
-            _ => Ending::Success,
-        };
-        if ending != Ending::Success {
-            config.attributes.timeout = 14;
+        let settings = Settings::random(&mut rng);
+        let mut world = settings.world(&mut rng);
+        if verbose {
+            println!("{settings:#?}");
+            world.lose = Box::new(|packet| {
+                print(packet);
+                false
+            });
         }
-
-        let pairs = pick(&mut rng, &[1, 1, 1, 1, 1, 1, 1, 2]);
-        let mut world = World::new(pairs, &config, network.clone(), rng.u64(..));
-        world.budget = pick(&mut rng, &[1, 3, 64, 64]);
-        world.cpu = Cpu {
-            per_run: MICROSECOND,
-            per_packet: pick(&mut rng, &[0, 10 * MICROSECOND]),
-            shared: rng.bool(),
-            ..Cpu::default()
-        };
-        let mut faults = false;
-        for endpoint in &mut world.endpoints {
-            let host = &mut endpoint.host;
-            host.exposed = EXPOSED;
-            host.hold_limit = pick(&mut rng, &[0, 4, 1024, 1024]);
-            host.full_chance = pick(&mut rng, &[0.0, 0.0, 0.0, 0.05]);
-            host.fault_chance = pick(&mut rng, &[0.0, 0.0, 0.0, 0.05]);
-            faults |= host.fault_chance > 0.0;
-        }
-
-        let perfect = network.loss + network.duplication + network.skips_delay == 0.0
-            && network.jitter == 0
-            && network.bottleneck.is_none()
-            && network.cut.is_empty();
-        let licence = Licence {
-            unreliable: !reliable && (faults || !perfect),
-            unacknowledged: !reliable,
-            failure: ending != Ending::Success,
-        };
-        let programs = (0..2 * pairs)
-            .map(|index| {
-                let memory = |index: usize| &world.endpoints[index].host.memory;
-                let mut workload = Workload::new(index, &config, memory(index ^ 1));
-                let most = pick(&mut rng, &[0, 8, 30, 30, 30, 60, 60, 200]);
-                let count = rng.usize(..=most);
-                let bad = (ending == Ending::BadRequest).then(|| rng.usize(..=count));
-                for step in 0..count {
-                    if bad == Some(step) {
-                        workload.add_failure(&mut rng);
-                    }
-                    workload.add(memory(index), &mut rng);
-                }
-                Program::new(workload, licence)
-            })
-            .collect();
         Self {
-            config,
-            drains: vec![0; 2 * pairs],
+            settings,
             world,
-            programs,
-            ending,
+            programs: Vec::new(),
+            drains: Vec::new(),
+            longest_pause: pick(&mut rng, &[MICROSECOND, 200 * MICROSECOND, 3 * MILLISECOND]),
+            turns: 0,
+            reset: None,
+            reset_turn: 0,
+            verbose,
             rng,
         }
     }
 
-    fn run(mut self, verbose: bool) -> Totals {
-        if verbose {
-            println!(
-                "{:#?}\n{:#?}\n{:?}",
-                self.config, self.world.network, self.ending
-            );
-            self.world.lose = Box::new(|packet| {
-                let header = &packet.header;
-                println!(
-                    "{:>12} ns, from {}: PSN {} {:?} {:?}, length {}, AckReq {}, {:?}",
-                    packet.time,
-                    packet.from,
-                    header.psn,
-                    header.code.kind(),
-                    header.code.position(),
-                    (header.length as usize).max(packet.payload_len),
-                    header.ack_request,
-                    header.syndrome,
-                );
-                false
-            });
+    fn run(mut self) -> Totals {
+        let mut resets = self.settings.resets.clone().into_iter();
+        self.write_programs(resets.next());
+        while let Some(reset) = self.reset {
+            let began_alone = self.world.in_flight() == 0;
+            self.run_programs();
+            if reset == Reset::Drained {
+                self.check_drained(began_alone);
+            }
+            self.write_programs(resets.next());
+            self.rejoin();
         }
+        self.run_programs();
+        self.check_end();
+        let hosts = || self.world.endpoints.iter().map(|endpoint| &endpoint.host);
+        Counter::ALL.map(|counter| hosts().map(|host| host.counter(counter)).sum())
+    }
+
+    /// Whether every packet reaches its queue pair, once and in order.
+    fn loses_nothing(&self) -> bool {
+        let mut endpoints = self.world.endpoints.iter();
+        self.settings.network.is_perfect() && endpoints.all(|it| it.host.fault_chance == 0.0)
+    }
+
+    /// Writes the programs of connections that `reset` will end, for the memory as it is now.
+    fn write_programs(&mut self, reset: Option<Reset>) {
+        let Settings { config, ending, .. } = self.settings;
+        let reliable = config.service == Service::Reliable;
+        let lossless = self.loses_nothing();
+        let licence = Licence {
+            unreliable: !reliable && !lossless,
+            unacknowledged: !reliable,
+            failure: ending != Ending::Success,
+        };
+        let (endpoints, rng) = (&self.world.endpoints, &mut self.rng);
+        self.programs = (0..endpoints.len())
+            .map(|index| {
+                let (own, peer) = (&endpoints[index], &endpoints[index ^ 1]);
+                // A strict responder reads memory only as it sends, which the rules allow.
+                let reads_are_ordered = lossless && !peer.is_strict();
+                let mut workload =
+                    Workload::new(index, &config, &peer.host.memory, reads_are_ordered);
+                let most = match reset {
+                    None => pick(rng, &[0, 8, 30, 30, 30, 60, 60, 200]),
+                    Some(_) => pick(rng, &[1, 8, 30]),
+                };
+                let count = rng.usize(..=most);
+                let bad = (ending == Ending::BadRequest).then(|| rng.usize(..=count));
+                for step in 0..count {
+                    if bad == Some(step) {
+                        workload.add_failure(rng);
+                    }
+                    workload.add(&own.host.memory, rng);
+                }
+                Program::new(workload, licence)
+            })
+            .collect();
+        self.drains = vec![0; endpoints.len()];
+        self.reset = reset;
+        self.reset_turn = self.turns + rng.u64(2..40);
+    }
+
+    /// Resets every queue pair at once, and joins them again with the same PSNs or others.
+    fn rejoin(&mut self) {
+        let first_psn = &mut self.settings.config.first_psn;
+        *first_psn = match self.rng.u8(..8) {
+            0 => Psn::new(self.rng.u32(..)),
+            1..=3 => first_psn.plus(self.rng.i32(-20..40) as u32),
+            _ => *first_psn,
+        };
+        if self.verbose {
+            println!("{:>12} ns: rejoined at PSN {first_psn}", self.world.now);
+        }
+        for (index, program) in self.programs.iter().enumerate() {
+            self.world
+                .rejoin(index, *first_psn, program.workload.psns());
+        }
+    }
+
+    /// Runs until the reset is due, or else until nothing more happens.
+    fn run_programs(&mut self) {
         let indices = 0..self.programs.len();
-        if self.config.service != Service::Reliable {
+        if self.settings.config.service != Service::Reliable {
             // Nothing makes an unreliable message wait for its receive.
             indices
                 .clone()
                 .for_each(|index| self.post(index, 0, usize::MAX));
         }
-
-        let mut turns = 0;
-        let longest_pause = pick(
-            &mut self.rng,
-            &[MICROSECOND, 200 * MICROSECOND, 3 * MILLISECOND],
-        );
         while !indices.clone().all(|index| self.has_posted_all(index)) {
             self.act();
-            let until = self.world.now + self.rng.u64(..=longest_pause);
-            self.run_until(until, &mut turns);
+            let until = self.world.now + self.rng.u64(..=self.longest_pause);
+            self.run_until(until);
+            if self.is_reset_due() {
+                return;
+            }
             self.world.now = self.world.now.max(until);
         }
-        self.run_until(TIME_LIMIT, &mut turns);
-        for index in indices.clone() {
-            self.resume(index);
-        }
-        self.run_until(2 * TIME_LIMIT, &mut turns);
-        assert!(self.world.is_idle(), "the world does not come to rest");
+        self.run_until(self.world.now + TIME_LIMIT);
+        indices.for_each(|index| self.resume(index));
+        self.run_until(self.world.now + TIME_LIMIT);
+    }
 
+    fn is_reset_due(&self) -> bool {
+        match self.reset {
+            None => false,
+            Some(Reset::Abrupt) => self.turns >= self.reset_turn,
+            Some(Reset::Drained) => self.programs.iter().all(Program::has_completed_all),
+        }
+    }
+
+    /// Checks connections whose last request has just completed.
+    fn check_drained(&self, began_alone: bool) {
         let host = |index: usize| &self.world.endpoints[index].host;
-        for index in indices.clone() {
-            self.programs[index].check_end(host(index), host(index ^ 1));
-            if self.ending == Ending::Success {
+        for (index, program) in self.programs.iter().enumerate() {
+            program.check_work(host(index), host(index ^ 1));
+        }
+        // A stray draws a NAK, and so a repeat, just as a loss does. So does a request that has to
+        // wait for a READ, if there is no room to hold it.
+        let mut endpoints = self.world.endpoints.iter();
+        let holds_all = endpoints.all(|endpoint| endpoint.host.hold_limit >= AMPLE_HOLD);
+        if began_alone && holds_all && self.loses_nothing() {
+            assert_eq!(
+                self.world.in_flight(),
+                0,
+                "packets outlive a drained connection"
+            );
+        }
+    }
+
+    fn check_end(&self) {
+        assert!(self.world.is_idle(), "the world does not come to rest");
+        let host = |index: usize| &self.world.endpoints[index].host;
+        for (index, program) in self.programs.iter().enumerate() {
+            program.check_work(host(index), host(index ^ 1));
+            assert_eq!(host(index).held_packets(), 0, "packets are still held");
+            if self.settings.ending == Ending::Success {
                 let drained = vec![Event::SendQueueDrained; self.drains[index]];
                 assert_eq!(host(index).events, drained);
             }
         }
-        Counter::ALL.map(|counter| {
-            indices
-                .clone()
-                .map(|index| host(index).counter(counter))
-                .sum()
-        })
     }
 
     fn has_posted_all(&self, index: usize) -> bool {
@@ -256,9 +229,10 @@ impl Scenario {
     /// Does what a user might do next.
     fn act(&mut self) {
         let index = self.rng.usize(..self.programs.len());
-        let ready = self.world.endpoints[index].qp.state() == State::ReadyToSend;
-        match (self.rng.u8(..32), self.ending) {
-            (0, _) if ready => {
+        let endpoint = &self.world.endpoints[index];
+        let can_drain = endpoint.state() == State::ReadyToSend && !endpoint.is_strict();
+        match (self.rng.u8(..32), self.settings.ending) {
+            (0, _) if can_drain => {
                 self.drains[index] += 1;
                 self.world.ring(index).move_to(State::SendQueueDrain);
             }
@@ -287,16 +261,34 @@ impl Scenario {
         program.post_sends(endpoint, sends);
     }
 
-    fn run_until(&mut self, limit: u64, turns: &mut u64) {
-        while let Some(index) = self.world.step(limit) {
-            *turns += 1;
-            assert!(*turns < TURN_LIMIT, "the endpoints are busy for ever");
+    fn run_until(&mut self, limit: u64) {
+        while !self.is_reset_due() {
+            let Some(index) = self.world.step(limit) else {
+                break;
+            };
+            self.turns += 1;
+            assert!(self.turns < TURN_LIMIT, "the endpoints are busy for ever");
             let (program, peer_program) = both(&mut self.programs, index);
             let (endpoint, peer) = both(&mut self.world.endpoints, index);
             program.check_sends(&mut endpoint.host, &peer.host);
             program.check_receives(&mut endpoint.host, &peer_program.workload);
         }
     }
+}
+
+fn print(packet: &Traced) {
+    let header = &packet.header;
+    println!(
+        "{:>12} ns, from {}: PSN {} {:?} {:?}, length {}, AckReq {}, {:?}",
+        packet.time,
+        packet.from,
+        header.psn,
+        header.code.kind(),
+        header.code.position(),
+        (header.length as usize).max(packet.payload_len),
+        header.ack_request,
+        header.syndrome,
+    );
 }
 
 /// What belongs to the endpoint at `index`, and to its peer.

@@ -46,21 +46,39 @@ pub(crate) struct Workload {
     effects: Effects,
     /// What READs since the last fence may still be reading.
     reading: Vec<Range<usize>>,
+    /// A READ sees the memory as it was, even if a later request changes it with no fence.
+    reads_are_ordered: bool,
     index: usize,
     config: Config,
 }
 
 impl Workload {
-    pub(crate) fn new(index: usize, config: &Config, peer_memory: &[u8]) -> Self {
+    pub(crate) fn new(
+        index: usize,
+        config: &Config,
+        peer_memory: &[u8],
+        reads_are_ordered: bool,
+    ) -> Self {
         Self {
             steps: Vec::new(),
             deliveries: Vec::new(),
             remote: peer_memory[EXPOSED].to_vec(),
             effects: Effects::default(),
             reading: Vec::new(),
+            reads_are_ordered,
             index,
             config: *config,
         }
+    }
+
+    /// The PSNs that its requests take on a connection.
+    pub(crate) fn psns(&self) -> u32 {
+        let psns = |step: &Step| match step.request.operation {
+            Operation::Local { .. } | Operation::Invalid(_) => 0,
+            Operation::Flush(..) => 1,
+            _ => self.config.attributes.path_mtu.packets(step.request.length),
+        };
+        self.steps.iter().map(psns).sum()
     }
 
     /// Adds a request that succeeds.
@@ -75,11 +93,11 @@ impl Workload {
         | Operation::Atomic(remote, _)
         | Operation::AtomicWrite(remote) = request.operation
         {
-            // Only a fence keeps a later request from changing what a READ returns.
+            // A READ that is repeated, or answered late, would return what this writes.
             let written = at(remote);
             let overlaps =
                 |read: &Range<usize>| read.start < written.end && written.start < read.end;
-            request.fenced |= self.reading.iter().any(overlaps);
+            request.fenced |= !self.reads_are_ordered && self.reading.iter().any(overlaps);
         }
         if request.fenced {
             self.reading.clear();

@@ -7,12 +7,13 @@ use crate::{
     happens,
     link::{Link, Network},
     monitor::Monitor,
+    stray::StrayFilter,
     MICROSECOND, SECOND,
 };
 use fastrand::Rng;
 use protocol::{
     transport::{Instant, Progress, Service},
-    wire::{Header, Packet},
+    wire::{Header, Packet, Psn},
 };
 use std::{
     cmp::Reverse,
@@ -52,6 +53,8 @@ struct Flight {
     serial: u64,
     to: usize,
     marked: bool,
+    /// The connection that sent it, as [`Port::connection`] counts them.
+    connection: u32,
     bytes: Vec<u8>,
 }
 
@@ -62,6 +65,10 @@ struct Port {
     /// Since when it has had a reason to run, other than a timer.
     woken: Option<u64>,
     monitor: Monitor,
+    /// How often it has rejoined its peer.
+    connection: u32,
+    /// For its own requests and the answers to them, once it has rejoined.
+    strays: Option<StrayFilter>,
 }
 
 pub struct World {
@@ -76,6 +83,10 @@ pub struct World {
     pub trace: Option<Vec<Traced>>,
     /// Chooses packets to lose.
     pub lose: Box<dyn FnMut(&Traced) -> bool>,
+    /// Chooses how much later than the network would have it each packet arrives.
+    pub delay: Box<dyn FnMut(&Traced) -> u64>,
+    /// The network only delays a requester's packets, and their answers, until it has an RTT.
+    pub(crate) spares_first_round_trip: bool,
     ports: Vec<Port>,
     links: [Link; 2],
     flights: BinaryHeap<Reverse<Flight>>,
@@ -98,6 +109,8 @@ impl World {
             now: 0,
             trace: None,
             lose: Box::new(|_| false),
+            delay: Box::new(|_| 0),
+            spares_first_round_trip: false,
             ports: (0..2 * pairs).map(|_| Port::default()).collect(),
             links: Default::default(),
             flights: BinaryHeap::new(),
@@ -112,6 +125,23 @@ impl World {
     pub fn ring(&mut self, index: usize) -> &mut Endpoint {
         self.ports[index].woken.get_or_insert(self.now);
         &mut self.endpoints[index]
+    }
+
+    /// Resets an endpoint and connects it again, to send `psns` PSNs. Its peer must do so at once.
+    ///
+    /// Packets that are on their way still arrive, if a [`StrayFilter`] admits them.
+    pub(crate) fn rejoin(&mut self, index: usize, first_psn: Psn, psns: u32) {
+        self.ring(index).rejoin(first_psn);
+        let port = &mut self.ports[index];
+        port.monitor = Monitor::default();
+        port.connection += 1;
+        port.strays = Some(StrayFilter::new(first_psn, psns));
+    }
+
+    /// The packets that were sent, and have yet to reach their queue pairs.
+    pub fn in_flight(&self) -> usize {
+        let waiting = self.ports.iter().map(|port| port.inbox.len());
+        self.flights.len() + waiting.sum::<usize>()
     }
 
     /// Gives one endpoint a turn and returns its index, or `None` if none is due by `limit`.
@@ -165,10 +195,7 @@ impl World {
 
     /// When an endpoint can run, and since when it has wanted to.
     fn due(&self, index: usize) -> Option<(u64, u64, usize)> {
-        let timer = self.endpoints[index]
-            .qp
-            .deadline()
-            .map(|deadline| deadline.0);
+        let timer = self.endpoints[index].deadline();
         let wanted = timer.into_iter().chain(self.ports[index].woken).min()?;
         Some((
             wanted.max(self.busy_until[self.machine(index)]),
@@ -179,24 +206,27 @@ impl World {
 
     fn serve(&mut self, index: usize) {
         let (now, cpu) = (self.now, self.cpu);
-        let endpoint = &mut self.endpoints[index];
-        let port = &mut self.ports[index];
         let mut clock = now + cpu.per_run;
 
         let mut previous_size = 0;
         for _ in 0..self.budget {
-            let Some(flight) = port.inbox.pop_front() else {
+            let Some(flight) = self.ports[index].inbox.pop_front() else {
                 break;
             };
+            if !self.admits(&flight) {
+                continue;
+            }
+            let endpoint = &mut self.endpoints[index];
             clock += cpu.cost(flight.bytes.len(), &mut previous_size);
             // The driver may present a stalled packet again, or drop it.
             if endpoint.receive(&flight.bytes, flight.marked, now).is_err() && self.rng.u8(..4) > 0
             {
-                port.inbox.push_front(flight);
+                self.ports[index].inbox.push_front(flight);
                 break;
             }
             endpoint.host.recycle(flight.bytes);
         }
+        let (endpoint, port) = (&mut self.endpoints[index], &self.ports[index]);
         let more = endpoint.run(now, self.budget) == Progress::More || !port.inbox.is_empty();
         let faulted = std::mem::take(&mut endpoint.host.faulted);
 
@@ -209,7 +239,7 @@ impl World {
         }
         let endpoint = &mut self.endpoints[index];
         endpoint.host.outbox = outbox;
-        if refused {
+        if refused && !endpoint.is_strict() {
             endpoint.qp.transmit_dropped(Instant(now));
         }
 
@@ -225,6 +255,20 @@ impl World {
         };
     }
 
+    fn admits(&mut self, flight: &Flight) -> bool {
+        let connection = self.ports[flight.to].connection;
+        if connection == 0 {
+            return true;
+        }
+        let header = Packet::parse(&flight.bytes)
+            .expect("it was parsed when sent")
+            .header;
+        let requester = flight.to ^ usize::from(!header.code.is_response());
+        let mtu = self.endpoints[flight.to].qp.attributes().path_mtu;
+        let filter = self.ports[requester].strays.as_mut();
+        filter.is_none_or(|filter| filter.admits(&header, flight.connection != connection, mtu))
+    }
+
     /// Puts a packet on the network. Returns `true` if a local queue refuses it.
     fn send(&mut self, from: usize, mut bytes: Vec<u8>, time: u64) -> bool {
         let packet = Packet::parse(&bytes).expect("a malformed packet was sent");
@@ -238,24 +282,41 @@ impl World {
             trace.push(traced);
         }
         if traced.header.code.is_response() {
-            self.ports[from ^ 1].monitor.response(&traced.header);
+            // Hardware's ACK of a duplicate may name any PSN that it has executed.
+            if !self.endpoints[from].is_strict() {
+                self.ports[from ^ 1].monitor.response(&traced.header);
+            }
         } else if self.reliable && !traced.header.is_congestion_notification() {
             let attributes = self.endpoints[from].qp.attributes();
             self.ports[from].monitor.request(&traced.header, attributes);
+            if let Some(strays) = &mut self.ports[from].strays {
+                strays.request_sent();
+            }
         }
         if (self.lose)(&traced) {
             return false;
         }
 
-        let fate = self.links[from & 1].carry(&self.network, bytes.len(), time, &mut self.rng);
+        let requester = &self.endpoints[from ^ usize::from(traced.header.code.is_response())];
+        let network = if self.spares_first_round_trip && requester.lacks_rtt() {
+            &Network {
+                delay: self.network.delay,
+                ..Network::default()
+            }
+        } else {
+            &self.network
+        };
+        let fate = self.links[from & 1].carry(network, bytes.len(), time, &mut self.rng);
+        let delay = (self.delay)(&traced);
         let mut arrivals = fate.arrivals.into_iter().flatten().peekable();
         while let Some(arrival) = arrivals.next() {
             self.serial += 1;
             self.flights.push(Reverse(Flight {
-                arrival,
+                arrival: arrival + delay,
                 serial: self.serial,
                 to: from ^ 1,
                 marked: fate.marked,
+                connection: self.ports[from].connection,
                 bytes: match arrivals.peek() {
                     Some(_) => bytes.clone(),
                     None => std::mem::take(&mut bytes),

@@ -116,7 +116,7 @@ fn a_new_table_of_replies_keeps_the_results_of_atomics() {
         .ring(1)
         .qp
         .replace_replies(vec![ReplySlot::default(); 2]);
-    assert_eq!(old.len(), 3);
+    assert_eq!(old.len(), ReplySlot::count_for(3));
     assert_eq!(world.finish(), [Status::Success; 5]);
     assert_eq!(world.host(0).memory[..8], 4u64.to_ne_bytes());
 }
