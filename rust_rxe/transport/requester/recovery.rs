@@ -80,8 +80,11 @@ pub(super) struct Recovery {
     suspect: bool,
     probe_oldest: bool,
     probe_newest: bool,
-    /// The peer may need all of a message again before it says a word.
-    probe_message: bool,
+    /// The peer may need the rest of a message again before it says a word. The probe leaves out
+    /// this many 256ths of it.
+    probe_message: Option<u8>,
+    /// The probes since the last progress, wrapping.
+    probe_turn: u8,
     /// The probe of a READ asks for all the rest of its request.
     probe_to_end: bool,
     /// How far the cursor had got at a probe on a lossy path, until that is answered.
@@ -185,6 +188,10 @@ impl Requester {
                 host.count(Counter::Retries);
                 self.window.restart();
                 self.round_trip.forget();
+                if !self.peer.acks_on_request() {
+                    // Going back may draw no word from such a peer, so a probe has to follow.
+                    self.timers.restart_probes();
+                }
                 self.start_over();
             }
             Some(Expiry::RetriesExceeded) => {
@@ -297,7 +304,7 @@ impl Requester {
     pub(super) fn finish_repair(&mut self, now: Instant) {
         let acked = self.acked;
         (self.recovery.probe_oldest, self.recovery.probe_newest) = (false, false);
-        self.recovery.probe_to_end = false;
+        (self.recovery.probe_to_end, self.recovery.probe_turn) = (false, 0);
         let Some(repair) = self.recovery.repair.take_if(|repair| repair.end <= acked) else {
             return;
         };
@@ -319,8 +326,8 @@ impl Requester {
     /// Sends the packets of a repair and of a probe.
     #[inline]
     pub(super) fn resend(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
-        if self.recovery.probe_oldest && self.recovery.probe_message && self.is_mid_message(cx) {
-            self.start_over();
+        if let (true, Some(skipped)) = (self.recovery.probe_oldest, self.recovery.probe_message) {
+            self.probe_message(skipped, cx);
         }
         if self.recovery.probe_oldest {
             let end = if self.recovery.probe_to_end {
@@ -407,7 +414,16 @@ impl Requester {
             self.round_trip.cancel();
         }
         self.peer.note_duplicates(self.sent);
-        self.recovery.probe_message = earlier > 0 && !self.peer.acks_on_request();
+        // A shallow queue cuts off the same tail of each burst. So bursts take turns with lone
+        // packets, and every other burst starts further in: at a half, a quarter, three quarters...
+        let turn = self.recovery.probe_turn;
+        self.recovery.probe_turn = turn.wrapping_add(1);
+        self.recovery.probe_message = match turn & 3 {
+            _ if self.peer.acks_on_request() => None,
+            1 => Some(0),
+            3 => Some((turn >> 2).wrapping_add(1).reverse_bits()),
+            _ => None,
+        };
         self.recovery.probed = self.is_lossy().then_some(self.cursor.at);
         // blue-rdma ignores a repeated READ that stops short of the end of the first.
         self.recovery.probe_to_end = !self.peer.repeats_parts;
@@ -427,11 +443,19 @@ impl Requester {
         };
     }
 
-    /// Whether the oldest packet that is not done is of a SEND or WRITE, and not its last.
-    fn is_mid_message(&self, cx: &Context<'_, impl Host>) -> bool {
-        self.queue
-            .oldest(cx)
-            .is_some_and(|entry| !entry.request.needs_reply() && self.acked.plus(1) < entry.end)
+    /// Goes back, if the oldest request is a SEND or WRITE with several packets that are not done.
+    /// It leaves out the first `skipped` 256ths of those that were sent.
+    fn probe_message(&mut self, skipped: u8, cx: &Context<'_, impl Host>) {
+        let Some(entry) = self.queue.oldest(cx) else {
+            return;
+        };
+        if !entry.request.needs_reply() && self.acked.plus(1) < entry.end {
+            self.start_over();
+            let outstanding = entry.end.min(self.sent).since(self.acked);
+            self.cursor.at = self
+                .acked
+                .plus(outstanding.saturating_mul(skipped.into()) >> 8);
+        }
     }
 
     fn has_gap(&self) -> bool {

@@ -83,6 +83,11 @@ impl Timers {
         });
     }
 
+    /// Undoes the doubling of the probe timer.
+    pub(super) fn restart_probes(&mut self) {
+        self.probes = 0;
+    }
+
     /// Starts the stretch timer, unless it is running.
     pub(super) fn arm_stretch(&mut self, deadline: Instant) {
         self.stretch.get_or_insert(deadline);

@@ -9,7 +9,7 @@ use protocol::{
 use sim::{
     endpoint::{request, Config},
     host::RKEY,
-    link::Network,
+    link::{Bottleneck, Network},
     strict::Quirks,
     world::{Traced, World},
     MICROSECOND, MILLISECOND,
@@ -215,6 +215,41 @@ fn whole_message_acks_survive_loss() {
 #[test]
 fn whole_message_acks_survive_loss_with_no_timeout() {
     (0..2).for_each(|seed| send_whole_messages(0, 0.01, seed));
+}
+
+/// Writes PSNs 1 to 16 to a responder that ACKs only the last, through a queue with room for nine.
+fn write_through_shallow_queue(timeout: u8, lost_from: usize, lost: &[u32]) {
+    let quirks = Quirks {
+        acks_whole_messages: true,
+        ..Quirks::default()
+    };
+    let mut world = strict_responder(&config(timeout), quirks, 1);
+    post(&mut world, WRITE, 1);
+    assert_eq!(finish(&mut world), [Status::Success]);
+    world.run_until(10 * MILLISECOND);
+    world.network.bottleneck = Some(Bottleneck {
+        bits_per_second: 100_000_000,
+        burst: 5000,
+        limit: 5300,
+        mark_above: None,
+        local: false,
+    });
+    lose_once(&mut world, lost_from, lost);
+    post(&mut world, WRITE, 16 * MTU);
+    assert_eq!(finish(&mut world), [Status::Success]);
+    assert!(memories_agree(&world, 16 * MTU));
+}
+
+#[test]
+fn a_whole_message_passes_a_shallow_queue_though_the_first_probe_is_lost() {
+    write_through_shallow_queue(14, 0, &[16, 16]);
+    write_through_shallow_queue(0, 0, &[16, 16]);
+}
+
+#[test]
+fn a_whole_message_passes_a_shallow_queue_though_the_only_nak_is_lost() {
+    write_through_shallow_queue(14, 1, &[10]);
+    write_through_shallow_queue(0, 1, &[10]);
 }
 
 #[test]
