@@ -137,7 +137,10 @@ impl Requester {
         if placed.is_ok() {
             self.look_for_loss(cx);
         }
-        let sent = self.resend(cx).and_then(|()| self.send(open, cx));
+        let sent = self
+            .resend(cx)
+            .and_then(|()| self.send(open, cx))
+            .and_then(|()| self.ask_before_failure(cx));
         self.needs_page |= sent == Err(Stop::Absent);
         sent.and(placed)
     }

@@ -359,6 +359,20 @@ impl Requester {
         Ok(())
     }
 
+    /// Asks for the ACK that the request at the cursor would have asked for, had it not failed.
+    #[inline]
+    pub(super) fn ask_before_failure(
+        &mut self,
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<(), Stop> {
+        if self.queue.is_stopped_at(self.cursor.index) && self.has_unasked_request() {
+            let end = self.cursor.first;
+            self.resend_one(end.previous(), end, true, cx)?;
+            self.asked = end;
+        }
+        Ok(())
+    }
+
     /// Sends the packet at `start` again, and returns its end. A READ stops at `limit` if it can.
     fn resend_one(
         &mut self,

@@ -121,7 +121,9 @@ impl Requester {
     ) -> Result<Option<Entry>, Stop> {
         let Cursor { index, first, .. } = self.cursor;
         let begun = self.queue.has_begun(index);
-        if self.queue.is_stopped_at(index) || !(begun || open) {
+        // The request before may have left it to this one to ask for the ACK of both.
+        let may_begin = open || self.has_unasked_request();
+        if self.queue.is_stopped_at(index) || !(begun || may_begin) {
             return Ok(None);
         }
         let Some(entry) = self.queue.fetch(index, first, cx) else {
@@ -166,6 +168,11 @@ impl Requester {
                 .queue
                 .oldest(cx)
                 .is_some_and(|oldest| !oldest.request.may_overtake())
+    }
+
+    /// Whether the request before the cursor's is outstanding, and nothing has asked for its ACK.
+    pub(super) fn has_unasked_request(&self) -> bool {
+        self.cursor.first > self.asked.max(self.acked)
     }
 
     /// The PSNs that the window has room for.

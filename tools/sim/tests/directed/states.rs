@@ -3,7 +3,9 @@
 //! The state machine and its events.
 
 use crate::*;
-use protocol::transport::{Atomic, Counter, Event, Failure, Progress, ReplySlot, State};
+use protocol::transport::{
+    Atomic, Counter, Event, Failure, Progress, ReplySlot, SendRequest, State,
+};
 use sim::MILLISECOND;
 
 #[test]
@@ -37,6 +39,36 @@ fn sqd_finishes_what_has_begun_and_begins_nothing() {
 
     world.ring(0).move_to(State::ReadyToSend);
     assert_eq!(world.finish(), [Status::Success]);
+}
+
+#[test]
+fn sqd_drains_a_request_that_left_its_ack_to_the_next() {
+    let mut world = pair_with(|config| config.attributes.timeout = 0);
+    world.budget = 1;
+    let unsignalled = SendRequest {
+        signalled: false,
+        ..request(WRITE, 8)
+    };
+    (0..3).for_each(|_| world.ring(0).post(unsignalled, Some(0)));
+    assert_eq!(world.step(0), Some(0));
+    assert!(!world.sent(Kind::Write)[0].header.ack_request);
+
+    world.ring(0).move_to(State::SendQueueDrain);
+    assert_eq!(world.finish(), [Status::Success; 2]);
+    assert_eq!(world.host(0).events, [Event::SendQueueDrained]);
+    assert_eq!(offsets(&world.sent(Kind::Write)), [0, 1]);
+}
+
+#[test]
+fn a_request_that_left_its_ack_to_one_that_fails_still_completes() {
+    let mut world = pair_with(|config| config.attributes.timeout = 0);
+    let unsignalled = SendRequest {
+        signalled: false,
+        ..request(WRITE, 8)
+    };
+    world.ring(0).post(unsignalled, Some(0));
+    world.ring(0).post(unsignalled, None);
+    assert_eq!(world.finish(), [Status::Success, Status::LocalProtection]);
 }
 
 #[test]
