@@ -187,7 +187,12 @@ impl Requester {
             self.timers.put_off_timeout(cx.now, cx.attributes);
         }
         self.recovery.suspect(true);
+        let could_probe = self.patience().is_some();
         self.measure(cx.now);
+        if !could_probe {
+            let patience = self.patience();
+            self.timers.arm_probe(cx.now, patience);
+        }
     }
 
     /// Where the oldest request that needs a reply starts.

@@ -81,3 +81,18 @@ fn a_lack_of_memory_is_not_blamed_on_a_key() {
         }
     }
 }
+
+#[test]
+fn probes_start_once_a_response_that_was_dropped_has_measured_the_round_trip() {
+    let mut world = pair_with(|config| config.attributes.timeout = 0);
+    let host = &mut world.endpoints[0].host;
+    (host.absent, host.hold_limit) = (0..8, 0);
+    // The repair of this loss begins with no round trip to set a probe by.
+    world.lose_once(Kind::Read, &[0]);
+    world.post(READ, 8);
+    world.post(READ, 8);
+    world.run_until(500 * MICROSECOND);
+    world.ring(0).host.absent = 0..0;
+    assert_eq!(world.finish(), [Status::Success; 2]);
+    assert!(world.memories_agree(8));
+}
