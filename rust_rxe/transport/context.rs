@@ -108,7 +108,10 @@ impl<H: Host> Context<'_, H> {
             }
             Err(TransmitError::TooLong) => Ok(Sent::Failed(Failure::PacketTooLong(self.mtu()))),
             Err(TransmitError::Memory(MemoryError::Pending)) => Err(Stop::Absent),
-            Err(TransmitError::Later) => Err(Stop::Later),
+            Err(TransmitError::Later) => {
+                self.budget = self.budget.saturating_add(1);
+                Err(Stop::Later)
+            }
             Err(TransmitError::Full) => Err(Stop::Full),
         }
     }

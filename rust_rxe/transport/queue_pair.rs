@@ -389,8 +389,12 @@ impl<T: Tables> QueuePair<T> {
                 break;
             }
         }
-        *budget = cx.budget;
-        self.session.requester_first = result == Err(Stop::Budget) && !requester_first;
+        let has_sent = mem::replace(budget, cx.budget) != cx.budget;
+        self.session.requester_first = match result {
+            Err(Stop::Later) if !has_sent => requester_first,
+            Err(Stop::Budget | Stop::Later) => !requester_first,
+            _ => false,
+        };
         result
     }
 

@@ -4,6 +4,10 @@
 
 use super::sequence::Sequence;
 
+/// The most PSNs that go to a peer on the mere guess that it waits for the end of a message. It may
+/// as well be dead.
+const MAX_STRETCH: u32 = 1 << 14;
+
 /// Which packets the peer acknowledges.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Acks {
@@ -51,7 +55,17 @@ impl Peer {
 
     /// Allows twice the `outstanding` PSNs, since the peer may be waiting for the message's end.
     pub(super) fn stretch(&mut self, outstanding: u32) {
-        self.stretch = outstanding.saturating_mul(2);
+        self.stretch = outstanding.saturating_mul(2).min(MAX_STRETCH);
+    }
+
+    /// Whether a silence would let more go than the `outstanding` PSNs.
+    pub(super) fn may_stretch(&self, outstanding: u32) -> bool {
+        self.acks == Acks::Unknown && outstanding < MAX_STRETCH
+    }
+
+    /// Lets the window rule again, until the next silence.
+    pub(super) fn end_stretch(&mut self) {
+        self.stretch = 0;
     }
 
     /// Notes that packets before `sent` go again, whether the peer has them or not.

@@ -187,6 +187,7 @@ impl Requester {
             Some(Expiry::Retry) => {
                 host.count(Counter::Retries);
                 self.window.restart();
+                self.peer.end_stretch();
                 self.round_trip.forget();
                 if !self.peer.acks_on_request() {
                     // Going back may draw no word from such a peer, so a probe has to follow.

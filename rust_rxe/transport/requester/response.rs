@@ -116,6 +116,7 @@ impl Requester {
                 if executed == self.acked {
                     self.peer.note_ack(executed, executed == self.queue.first());
                 }
+                self.peer.end_stretch();
                 self.judge_ack(repair);
             }
             Syndrome::Reserved(_) => {}

@@ -222,11 +222,12 @@ impl Requester {
     /// Whether the oldest message may go on past a full window, for a peer that may not answer
     /// before its end. If not yet, it may after a silence.
     fn may_pass_window(&mut self, cx: &Context<'_, impl Host>) -> bool {
-        let may_pass = self.peer.allows(self.cursor.at.since(self.acked));
+        let outstanding = self.cursor.at.since(self.acked);
+        let may_pass = self.peer.allows(outstanding);
         if may_pass && self.cursor.at == self.sent {
             let patience = self.patience();
             self.timers.excuse(cx.now, patience, cx.attributes);
-        } else if !may_pass && !self.peer.acks_on_request() {
+        } else if !may_pass && self.peer.may_stretch(outstanding) {
             let wait = self.patience().unwrap_or(0).max(STRETCH_PATIENCE);
             let wait = cx.attributes.before_timeout(wait);
             self.timers.arm_stretch(cx.now.plus(wait));

@@ -70,7 +70,7 @@ impl Marks {
 
     /// The lowest member from `start` up to `end`, or else `end`.
     pub(super) fn first_in(&self, start: Sequence, end: Sequence) -> Sequence {
-        (0..end.since(start))
+        (0..end.since(start).min(Self::SPAN))
             .map(|offset| start.plus(offset))
             .find(|&sequence| self.contains(sequence))
             .unwrap_or(end)

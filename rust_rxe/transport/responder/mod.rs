@@ -108,6 +108,7 @@ enum Owed {
     Nothing,
     Ack,
     Sequence,
+    SequenceAgain,
     NotReady,
     Refusal(Psn, Refusal),
 }
@@ -228,7 +229,7 @@ impl Responder {
             return self.expire_unreliable(cx);
         }
         if matches!(self.expected, Expected::Overtaken(until) if until <= cx.now) {
-            self.report_gap(cx.host);
+            self.report_gap();
         }
         if let Some(stall) = &mut self.stall {
             stall.expire(cx.now);
@@ -347,7 +348,7 @@ impl Responder {
             // The RNR NAK that is to come has the peer send it again.
             self.await_retry(cx.host);
         } else {
-            self.report_gap(cx.host);
+            self.report_gap();
         }
     }
 
@@ -362,7 +363,7 @@ impl Responder {
                 // gap may be on its way. A resent packet asks for an answer in any case.
                 self.expected = Expected::Awaited;
                 if gap_filled || self.owed != Owed::Nothing {
-                    self.report_gap(cx.host);
+                    self.report_gap();
                 }
                 break;
             };
@@ -395,7 +396,7 @@ impl Responder {
                 self.expected = Expected::Overtaken(cx.now.plus(OVERTAKING_TIME));
             }
             Expected::Overtaken(_) if cx.host.may_have_overtaken() => {}
-            Expected::Awaited | Expected::Overtaken(_) => self.report_gap(cx.host),
+            Expected::Awaited | Expected::Overtaken(_) => self.report_gap(),
             // A late original looks the same, so it too rules out another NAK.
             Expected::Missing { went_back } if distance < highest => *went_back = true,
             // The newest packet again, alone and not right behind its first copy: the peer probes
@@ -403,7 +404,9 @@ impl Responder {
             Expected::Missing { went_back: false }
                 if distance == highest && self.last_arrival.since(self.psn) >= Psn::HALF =>
             {
-                self.owed = Owed::Sequence;
+                if self.owed != Owed::Sequence {
+                    self.owed = Owed::SequenceAgain;
+                }
             }
             _ => {}
         }
@@ -453,8 +456,7 @@ impl Responder {
         self.expected = Expected::NotReady;
     }
 
-    fn report_gap(&mut self, host: &mut impl Host) {
-        host.count(Counter::OutOfSequence);
+    fn report_gap(&mut self) {
         self.expected = Expected::Missing { went_back: false };
         self.owed = Owed::Sequence;
     }
@@ -465,11 +467,10 @@ impl Responder {
         }
     }
 
-    /// A peer that asks again during a stall is losing patience.
     #[inline]
     fn note_retry(&mut self, now: Instant) {
         if let Some(stall) = &mut self.stall {
-            stall.due = Some(now);
+            stall.note_retry(now);
         }
     }
 
@@ -502,11 +503,14 @@ impl Responder {
         let (psn, syndrome) = match self.owed {
             Owed::Nothing => return Ok(()),
             Owed::Ack => (self.last_plain, Syndrome::ACK),
-            Owed::Sequence => (self.psn, Syndrome::Sequence),
+            Owed::Sequence | Owed::SequenceAgain => (self.psn, Syndrome::Sequence),
             Owed::NotReady => (self.psn, Syndrome::NotReady(cx.attributes.min_rnr_timer)),
             Owed::Refusal(psn, refusal) => (psn, Syndrome::Refused(refusal)),
         };
         self.answer(psn, syndrome, cx)?;
+        if self.owed == Owed::Sequence {
+            cx.host.count(Counter::OutOfSequence);
+        }
         self.owed = Owed::Nothing;
         Ok(())
     }

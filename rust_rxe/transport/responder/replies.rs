@@ -20,6 +20,7 @@ use crate::{
             Stop, //
         },
         Atomic,
+        Counter,
         Denied,
         Failure,
         Flush,
@@ -131,6 +132,7 @@ impl ReplySlot {
             let position = Position::new(self.repeat_starts, next == self.repeat_end);
             if self.transmit(index, position, cx)? != Sent::Yes {
                 // The READ may be long complete, and its key rightly gone.
+                cx.host.count(Counter::StaleRequest);
                 self.repeat_end = 0;
                 break;
             }

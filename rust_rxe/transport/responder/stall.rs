@@ -46,6 +46,11 @@ impl Stall {
         }
     }
 
+    /// The peer has come back after an RNR NAK, and needs another.
+    pub(super) fn note_retry(&mut self, now: Instant) {
+        self.due.get_or_insert(now);
+    }
+
     pub(super) fn expire(&mut self, now: Instant) {
         self.is_owed |= self.due.take_if(|due| *due <= now).is_some();
     }

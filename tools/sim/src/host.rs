@@ -71,6 +71,8 @@ pub struct SimHost {
     pub out_of_memory: bool,
     /// The packets that it receives may have overtaken others.
     pub overtaking: bool,
+    /// The packets that its local queue takes before it makes the sender wait.
+    pub queue_room: usize,
     /// The longest payload that fits its interface.
     pub longest_payload: usize,
 
@@ -113,6 +115,7 @@ impl SimHost {
             absent: 0..0,
             out_of_memory: false,
             overtaking: false,
+            queue_room: usize::MAX,
             longest_payload: usize::MAX,
             posted_sends: VecDeque::new(),
             posted_receives: VecDeque::new(),
@@ -333,6 +336,7 @@ impl Host for SimHost {
             self.faulted = true;
             return Err(TransmitError::Later);
         }
+        self.queue_room = self.queue_room.checked_sub(1).ok_or(TransmitError::Later)?;
         let source = match payload {
             Payload::None => Ok(0..0),
             Payload::Request {

@@ -119,6 +119,7 @@ fn a_repeated_read_gets_only_what_the_first_was_allowed() {
     // A late duplicate must not fail a connection whose READ is over and whose key has gone.
     endpoint.host.exposed = 0..0;
     assert_eq!(exchange(&mut endpoint, rest, 0), []);
+    assert_eq!(endpoint.host.counter(Counter::StaleRequest), 5);
     assert_eq!(endpoint.qp.state(), State::ReadyToSend);
 }
 
@@ -302,4 +303,17 @@ fn a_backlog_of_repeated_responses_puts_off_the_timeout_but_not_for_ever() {
     };
     assert_eq!(repeat_until(1..2000), (0, State::ReadyToSend));
     assert_eq!(repeat_until(2000..5000), (7, State::Error));
+}
+
+#[test]
+fn a_long_read_leaves_the_requester_its_turns_at_a_full_local_queue() {
+    let mut endpoint = endpoint();
+    give(&mut endpoint, header(0x0c, 0, 200 * MTU), 0, false);
+    endpoint.post(request(WRITE, 8), Some(0));
+    let mut sent = Vec::new();
+    for room in [10, 0, 10] {
+        endpoint.host.queue_room = room;
+        sent.extend(answers(&mut endpoint));
+    }
+    assert!(sent.iter().any(|packet| packet.0 == 0x0a), "{sent:?}");
 }

@@ -273,3 +273,17 @@ fn a_packet_that_does_not_fit_the_interface_fails_its_request_at_once() {
         assert_eq!(world.host(0).counter(Counter::Retries), 0);
     }
 }
+
+#[test]
+fn a_dead_peer_is_not_sent_all_of_a_huge_message() {
+    let length = 20_000 * MTU;
+    let mut world = pair_with(|config| config.memory_size = length as usize);
+    world.network.cut = 0..u64::MAX;
+    assert_eq!(
+        fails(&mut world, WRITE, length, Some(0)),
+        Status::RetryExceeded
+    );
+    let furthest = offsets(&world.sent(Kind::Write)).into_iter().max();
+    assert_eq!(furthest, Some(16_383));
+    assert!(world.now < SECOND);
+}

@@ -47,8 +47,8 @@ fn a_slow_page_at_either_end_spends_no_retry() {
 
 #[test]
 fn a_few_rnr_retries_outlast_a_slow_page_and_a_quick_one_needs_none() {
-    for (rnr_retry, wait) in [(6, 700 * MILLISECOND), (0, 10 * MILLISECOND)] {
-        let mut world = pair_with(|config| config.attributes.rnr_retry = rnr_retry);
+    for (rnr_retry, wait) in [(6, 700 * MILLISECOND), (0, 30 * MILLISECOND)] {
+        let mut world = warm_pair_with(|config| config.attributes.rnr_retry = rnr_retry);
         stall(&mut world, 1, CASES[2]);
         world.run_until(wait);
         world.ring(1).host.absent = 0..0;
