@@ -42,6 +42,8 @@ struct State {
     queue: ReceiveQueue,
     /// An event is due when fewer receives are left than this. Zero disarms it.
     limit: u32,
+    /// The events that the worker has yet to deliver.
+    pending_events: u32,
 }
 
 /// A shared receive queue.
@@ -63,6 +65,7 @@ impl Srq {
         let receive = state.queue.fetch(current)?;
         if state.limit > 0 && state.queue.len() < state.limit {
             state.limit = 0;
+            state.pending_events = state.pending_events.saturating_add(1);
             drop(state);
             let _ = self.pd.device.stack.queues.data.enqueue(self.clone());
         }
@@ -94,7 +97,8 @@ impl WorkItem for Srq {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        this.events.limit_reached();
+        let pending = core::mem::take(&mut this.state.lock().pending_events);
+        (0..pending).for_each(|_| this.events.limit_reached());
     }
 }
 
@@ -135,7 +139,7 @@ impl rdma::SharedQueue<Device> for SrqObject {
             max_sges,
             events,
             // Only a later change arms the limit.
-            state <- new_spinlock_irq!(State { queue, limit: 0 }),
+            state <- new_spinlock_irq!(State { queue, limit: 0, pending_events: 0 }),
             limit_event <- new_work!("Srq::limit_event"),
         });
         Ok(Self {

@@ -204,7 +204,7 @@ impl QpObject {
             wanted: AtomicFlag::new(false),
             has_mail: AtomicFlag::new(false),
             burst: Burst::new(),
-            pending_events: Atomic::new(0),
+            pending_events: super::EVENTS.map(|_| Atomic::new(0)),
             engine <- new_spinlock_bh!(None),
             inbox <- new_spinlock_bh!(Parcels::default()),
             posted <- new_spinlock_irq!(posted),

@@ -126,8 +126,8 @@ pub(super) struct Qp {
     /// The inbox may have something. It is set before the note.
     has_mail: AtomicFlag,
     burst: Burst,
-    /// A bit for each [`QpEvent`] that the worker has yet to deliver.
-    pending_events: Atomic<u32>,
+    /// How many of each of [`EVENTS`] the worker has yet to deliver.
+    pending_events: [Atomic<u32>; EVENTS.len()],
     #[pin]
     engine: SpinLockBh<Option<KBox<Engine>>>,
     /// Packets that found the queue pair owned.
@@ -259,12 +259,9 @@ impl Qp {
 
     /// Has the worker deliver `event`.
     fn raise(self: &Arc<Self>, event: QpEvent) {
-        let mut pending = self.pending_events.load(Relaxed);
-        while let Err(seen) =
-            self.pending_events
-                .cmpxchg(pending, pending | 1 << event as u32, Full)
-        {
-            pending = seen;
+        let mut counts = EVENTS.iter().zip(&self.pending_events);
+        if let Some((_, count)) = counts.find(|(kind, _)| **kind as u32 == event as u32) {
+            count.add(1, Relaxed);
         }
         self.run_later();
     }
@@ -383,16 +380,15 @@ impl WorkItem<RUN> for Qp {
 
     fn run(this: Arc<Self>) {
         // An event follows the completions that led to it, so its run must have ended.
-        let pending = this.pending_events.xchg(0, Full);
-        if pending == 0 {
+        let is_pending = |count: &Atomic<u32>| count.load(Relaxed) > 0;
+        if !this.pending_events.iter().any(is_pending) {
             return this.run_soon();
         }
-        let _ = this.with_engine(|_| Ok(()));
-        for event in EVENTS
-            .into_iter()
-            .filter(|&event| pending & 1 << event as u32 != 0)
-        {
-            this.events.raise(event);
+        // Taken under the lock, the counts are those of whole runs.
+        let take = |count: &Atomic<u32>| count.xchg(0, Relaxed);
+        let pending = this.with_engine(|_| Ok(this.pending_events.each_ref().map(take)));
+        for (event, count) in EVENTS.into_iter().zip(pending.unwrap_or_default()) {
+            (0..count).for_each(|_| this.events.raise(event));
         }
     }
 }
