@@ -8,6 +8,7 @@
 #include <linux/hmm.h>
 #include <linux/hrtimer.h>
 #include <linux/if_arp.h>
+#include <linux/if_macvlan.h>
 #include <linux/if_vlan.h>
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
@@ -392,6 +393,16 @@ HELPER(void, dev_hold, struct net_device *dev)
 HELPER(void, dev_put, struct net_device *dev)
 {
 	dev_put(dev);
+}
+
+HELPER(bool, netif_is_macvlan, const struct net_device *dev)
+{
+	return netif_is_macvlan(dev);
+}
+
+HELPER(struct net_device *, macvlan_dev_real_dev, const struct net_device *dev)
+{
+	return macvlan_dev_real_dev(dev);
 }
 
 HELPER(bool, is_vlan_dev, const struct net_device *dev)

@@ -397,6 +397,7 @@ impl Outgoing {
                 namespace,
                 interface,
                 ip_interface: interface,
+                link: (namespace, interface),
                 is_looped: true,
             },
             is_local: true,

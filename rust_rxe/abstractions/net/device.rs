@@ -30,6 +30,9 @@ use kernel::{
     types::Opaque,
 };
 
+/// An interface: its namespace and its index.
+pub(crate) type InterfaceId = (NamespaceId, i32);
+
 /// A `struct net_device`. A reference to it holds up its deletion.
 ///
 /// # Invariants
@@ -108,6 +111,19 @@ impl NetDevice {
     pub(crate) fn is_vlan(&self) -> bool {
         // SAFETY: By the invariant.
         unsafe { bindings::is_vlan_dev(self.as_raw()) }
+    }
+
+    /// The interface whose link this one is on: itself, unless it is a macvlan.
+    pub(crate) fn link(&self) -> InterfaceId {
+        // SAFETY: By the invariant. A macvlan holds its lower interface until it is freed itself.
+        let lower = unsafe {
+            if bindings::netif_is_macvlan(self.as_raw()) {
+                Self::from_raw(bindings::macvlan_dev_real_dev(self.as_raw()))
+            } else {
+                self
+            }
+        };
+        (lower.namespace_id(), lower.index())
     }
 
     /// On a VLAN, the lowest queueing priority that its egress map turns into `vlan_priority`.

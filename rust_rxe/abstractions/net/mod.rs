@@ -22,6 +22,7 @@ pub(crate) use device::{
     DeviceEvent,
     DeviceEvents,
     DeviceListener,
+    InterfaceId,
     Ipv4AddressEvents,
     Ipv6AddressEvents,
     NetDevice, //

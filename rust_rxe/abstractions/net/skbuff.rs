@@ -2,7 +2,10 @@
 
 //! Socket buffers, and reading the UDP datagrams in one.
 
-use super::NamespaceId;
+use super::{
+    InterfaceId,
+    NamespaceId, //
+};
 use crate::abstractions::bindings;
 use core::{
     mem::ManuallyDrop,
@@ -58,6 +61,8 @@ pub(crate) struct Ingress {
     pub(crate) interface: i32,
     /// The index of the interface that handed them to IP, which differs in a VRF.
     pub(crate) ip_interface: i32,
+    /// The [link](super::NetDevice::link) of that interface.
+    pub(crate) link: InterfaceId,
     /// They were sent in this namespace, and have crossed no link.
     pub(crate) is_looped: bool,
 }

@@ -11,7 +11,7 @@ use super::{
         Origin,
         SkBuff, //
     },
-    Datagrams, Ingress, Namespace, NamespaceId, WeakNamespace,
+    Datagrams, Ingress, Namespace, NamespaceId, NetDevice, WeakNamespace,
 };
 use crate::abstractions::{
     bindings,
@@ -69,17 +69,26 @@ impl Readable<'_> {
                 None => {}
             }
         };
+        let _rcu = rcu::read_lock();
         // SAFETY: The buffer is ours now. UDP has pulled its header, and left scratch data where
         // the interface was. The control block is IPv6's or an `in_pktinfo`, and each begins with
-        // an interface's index. The socket keeps its `struct net` allocated.
+        // an interface's index. The socket is closed before its namespace's table of interfaces is
+        // freed, and RCU keeps the one that is found.
         unsafe {
             let raw = skb.as_ptr();
             bindings::skb_set_dev(raw, ptr::null_mut());
             let interface = bindings::skb_iif(raw);
+            let ip_interface = (&raw const (*raw).cb).cast::<c_int>().read_unaligned();
+            let net = bindings::sock_net(self.sk);
+            let device = NonNull::new(bindings::dev_get_by_index_rcu(net, ip_interface));
+            let namespace = NamespaceId::of(net);
             let ingress = Ingress {
-                namespace: NamespaceId::of(bindings::sock_net(self.sk)),
+                namespace,
                 interface,
-                ip_interface: (&raw const (*raw).cb).cast::<c_int>().read_unaligned(),
+                ip_interface,
+                link: device.map_or((namespace, ip_interface), |device| {
+                    NetDevice::from_raw(device.as_ptr()).link()
+                }),
                 is_looped: interface == bindings::LOOPBACK_IFINDEX as c_int
                     || u32::from(bindings::skb_pkt_type(raw)) == bindings::PACKET_LOOPBACK,
             };

@@ -9,6 +9,7 @@ use super::{
 use crate::abstractions::{
     net::{
         Ingress,
+        InterfaceId,
         NamespaceId,
         NetDevice, //
     },
@@ -91,18 +92,17 @@ pub(super) struct Owner {
     pub(super) vlan: Option<u16>,
     /// That interface's index.
     interface: i32,
+    /// Its link. A macvlan and the interface below it answer ARP for each other.
+    link: InterfaceId,
 }
 
 impl Owner {
     /// Whether packets for the address may come in by this way. A tunnel or a VLAN would protect
     /// nothing if they could come by any.
     fn admits(&self, ingress: &Ingress) -> bool {
-        ingress.is_looped || [ingress.interface, ingress.ip_interface].contains(&self.interface)
+        ingress.is_looped || ingress.link == self.link || ingress.interface == self.interface
     }
 }
-
-/// An interface: its namespace and its index.
-pub(super) type InterfaceId = (NamespaceId, i32);
 
 /// An address, a device's serial number, and the index in its GID table.
 type GidKey = (Place, u64, u16);
@@ -286,6 +286,7 @@ impl Ownership {
             device: device.clone(),
             vlan: gid.vlan,
             interface: gid.netdev.index(),
+            link: gid.netdev.link(),
         };
         let place = Place::new(namespace, gid.address, owner.interface);
         let address = (place, device.serial, gid.index);

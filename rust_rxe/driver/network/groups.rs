@@ -2,9 +2,9 @@
 
 //! Multicast groups, and the queue pairs in them.
 
-use super::directory::InterfaceId;
 use crate::abstractions::{
     net::{
+        InterfaceId,
         Membership,
         NetDevice, //
     },

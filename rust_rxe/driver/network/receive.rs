@@ -251,10 +251,14 @@ fn to_group(directory: &Directory, ingress: Ingress, arrival: &Arrival, packets:
             continue;
         }
         for Owner { device, vlan, .. } in directory.listeners(&ingress) {
-            let mut members = directory.groups.members(&device, envelope.destination).peekable();
-            if members.peek().is_none() || directory
-                .echoes
-                .is_copy(device.serial, vlan, envelope, ingress)
+            let mut members = directory
+                .groups
+                .members(&device, envelope.destination)
+                .peekable();
+            if members.peek().is_none()
+                || directory
+                    .echoes
+                    .is_copy(device.serial, vlan, envelope, ingress)
             {
                 continue;
             }
