@@ -4,15 +4,20 @@
 O ?= ../../../results/programs
 CFLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
 
-verbs := $(addprefix $(O)/,cpu_atomics cq_resize multicast odp_prefetch odp_transfer)
+# Any other file here is a verbs program of its own.
+others := pair.c mad_transfer.c mpi_exchange.c
+verbs := $(patsubst %.c,$(O)/%,$(filter-out $(others),$(wildcard *.c)))
 
-all: $(verbs) $(O)/mad_transfer $(O)/mpi_exchange
+all: $(verbs) $(O)/differential $(O)/mad_transfer $(O)/mpi_exchange
 
 $(verbs): $(O)/%: %.c pair.h check.h $(O)/pair.o
 	$(CC) $(CFLAGS) -o $@ $< $(O)/pair.o -libverbs
 
 $(O)/pair.o: pair.c pair.h check.h | $(O)
 	$(CC) $(CFLAGS) -c -o $@ $<
+
+$(O)/differential: $(wildcard differential/*.[ch]) check.h | $(O)
+	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^) -libverbs
 
 $(O)/mad_transfer: mad_transfer.c check.h | $(O)
 	$(CC) $(CFLAGS) -o $@ $< -libumad

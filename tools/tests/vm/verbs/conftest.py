@@ -1,5 +1,20 @@
 # SPDX-License-Identifier: GPL-2.0
+import re
+
 import pytest
+
+
+def seeds(text):
+    """A count, or the first and the last."""
+    if not (match := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9})", text)):
+        raise ValueError(text)
+    if not (chosen := range(int(match[1] or 1), int(match[2]) + 1)):
+        raise ValueError(text)
+    return chosen
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=seeds, default="20000", help="those of the differential soak")
 
 
 @pytest.fixture
