@@ -12,7 +12,7 @@ vectors := $(if $(VECTORS),--bind "$$VECTORS" /mnt/vectors.tsv)
 
 .NOTPARALLEL:
 .PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host lint \
-	soak soak-teardown fuzz bench deb doc rust-analyzer
+	soak soak-teardown soak-differential fuzz bench deb doc rust-analyzer
 
 module: ## Build rust_rxe.ko for the running kernel, or for KDIR=<prepared tree>
 	@scripts/native build
@@ -72,6 +72,11 @@ soak-teardown: ## Race teardown against itself and against creation for 1,000 ro
 	@scripts/vm-module stock
 	@$(in-root) scripts/check vm $@
 
+soak-differential: ## Compare with the C driver on 20,000 programs, or SEEDS=<count> or <first>-<last>
+	@scripts/setup demo test
+	@scripts/vm-module stock
+	@$(in-root) scripts/check vm $@ "" "$$SEEDS"
+
 fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test
 	@$(in-root) tools/fuzz/run $(if $(TIME),"$$TIME")
@@ -96,4 +101,4 @@ clean: ## Remove what was built in the checkout
 	rm -rf results rust_rxe.ko rust-project.json
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 19
