@@ -208,7 +208,10 @@ static struct request *add_failing_request(struct generator *g, int end, enum fa
 		return add_faulty(g, end, fault, random_send(g),
 				  g->program->type == IBV_QPT_RC ? TARGET_SIZE : mtu);
 	default:
-		return add_faulty(g, end, fault, random_send(g), TARGET_SIZE);
+		request = add_faulty(g, end, fault, random_send(g), TARGET_SIZE);
+		/* The C driver cannot resend a fenced request once a later READ has gone out. */
+		request->flags &= ~IBV_SEND_FENCE;
+		return request;
 	}
 }
 
