@@ -35,7 +35,8 @@ static void print_completion_field(int field, uint32_t actual, uint32_t expected
 	};
 
 	if (field == STATUS)
-		printf("status is '%s', not '%s'\n", ibv_wc_status_str(actual), ibv_wc_status_str(expected));
+		printf("status is '%s', not '%s'\n", ibv_wc_status_str(actual),
+		       ibv_wc_status_str(expected));
 	else if (field == STEP && actual == NEVER)
 		printf("no completion, but one was due in step %u\n", expected);
 	else if (field == STEP && expected == NEVER)
@@ -43,7 +44,8 @@ static void print_completion_field(int field, uint32_t actual, uint32_t expected
 	else if (field == STEP)
 		printf("completed in step %u, not %u\n", actual, expected);
 	else if (field >= HEADER_WORDS)
-		printf("word %d of the header is %#x, not %#x\n", field - HEADER_WORDS, actual, expected);
+		printf("word %d of the header is %#x, not %#x\n", field - HEADER_WORDS, actual,
+		       expected);
 	else
 		printf("%s is %#x, not %#x\n", names[field], actual, expected);
 }
@@ -54,7 +56,8 @@ static void compare_completion(struct comparison *comparison, int id, const uint
 	const struct request *request = &comparison->program->requests[id];
 	enum fault fault = request->message ? request->message->fault : request->fault;
 
-	for (int field = actual[STEP] == NEVER ? STEP : STATUS; field < COMPLETION_FIELDS; field++) {
+	for (int field = actual[STEP] == NEVER ? STEP : STATUS; field < COMPLETION_FIELDS;
+	     field++) {
 		if (actual[field] == expected[field])
 			continue;
 		if (report(comparison, request->end)) {
@@ -86,7 +89,8 @@ static void compare_end(struct comparison *comparison, int step, int end, const 
 		if (field < EVENTS)
 			printf("in step %d, %s", step, names[field]);
 		else
-			printf("in step %d, the count of events '%s'", step, ibv_event_type_str(field - EVENTS));
+			printf("in step %d, the count of events '%s'", step,
+			       ibv_event_type_str(field - EVENTS));
 		printf(" is %u, not %u\n", actual[field], expected[field]);
 	}
 }
@@ -116,19 +120,23 @@ int compare(const struct program *program, const struct pairing *pairing,
 	for (int id = 0; id < program->request_count; id++) {
 		const uint32_t *actual = trace->completions[id], *due = expected->completions[id];
 
-		if (actual[STEP] != NEVER || (trace->timed_out ? (int)due[STEP] <= trace->steps_done : is_whole))
+		if (actual[STEP] != NEVER ||
+		    (trace->timed_out ? (int)due[STEP] <= trace->steps_done : is_whole))
 			compare_completion(&comparison, id, actual, due);
 	}
 	/* The step that was given up is incomplete, and of interest only if nothing else is. */
-	for (int step = 0; step < trace->steps_done + (!is_whole && !comparison.differences); step++) {
+	for (int step = 0; step < trace->steps_done + (!is_whole && !comparison.differences);
+	     step++) {
 		EACH_END(end)
-			compare_end(&comparison, step, end, trace->ends[step][end], expected->ends[step][end]);
+			compare_end(&comparison, step, end, trace->ends[step][end],
+				    expected->ends[step][end]);
 	}
 	if (is_whole) {
 		EACH_END(end)
 			compare_memory(&comparison, end, memory[end]);
 	} else if (report(&comparison, program->steps[trace->steps_done].end)) {
-		printf("%s in step %d\n", trace->timed_out ? "timed out" : "gave up", trace->steps_done);
+		printf("%s in step %d\n", trace->timed_out ? "timed out" : "gave up",
+		       trace->steps_done);
 	}
 	return comparison.differences;
 }

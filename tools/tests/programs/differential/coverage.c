@@ -40,7 +40,8 @@ static bool overlap(const struct span *a, const struct span *b)
 }
 
 /* The next request of the same send queue, if it is posted with this one. */
-static const struct request *successor(const struct program *program, const struct step *step, int id)
+static const struct request *successor(const struct program *program, const struct step *step,
+				       int id)
 {
 	while (++id < step->first + step->count) {
 		if (program->requests[id].end == step->end && !program->requests[id].is_receive)
@@ -51,7 +52,8 @@ static const struct request *successor(const struct program *program, const stru
 
 static void note_success(const struct program *program, const struct step *step, int id)
 {
-	const struct request *request = &program->requests[id], *next = successor(program, step, id);
+	const struct request *request = &program->requests[id],
+			     *next = successor(program, step, id);
 	uint32_t length = length_of(request), mtu = mtu_bytes(step->connection->mtu);
 	bool has_empty_span = false;
 
@@ -64,13 +66,15 @@ static void note_success(const struct program *program, const struct step *step,
 	tally(!length && is_send(request->opcode), "empty message");
 	tally(length > mtu && program->type != IBV_QPT_UD, "several packets of %u", mtu);
 	tally(request->remote.length && request->opcode != IBV_WR_BIND_MW &&
-	      request->remote.key >= KEY_WINDOW_1, "access through a window");
+		      request->remote.key >= KEY_WINDOW_1,
+	      "access through a window");
 	if (request->opcode != IBV_WR_RDMA_READ || !next || next->flags & IBV_SEND_FENCE)
 		return;
 	tally(is_write(next->opcode) && !next->fault && overlap(&request->remote, &next->remote),
 	      "%s read, then write", length > LONG_READ * mtu ? "long" : "short");
 	tally(next->opcode == IBV_WR_SEND_WITH_INV && next->remote.key == request->remote.key &&
-	      !next->fault, "read, then invalidate");
+		      !next->fault,
+	      "read, then invalidate");
 }
 
 static void note_sends(const struct program *program, const struct trace *trace,
@@ -109,7 +113,8 @@ void note_coverage(const struct program *program, const struct trace *trace)
 
 			tally(seen[NOTIFICATIONS], "notification");
 			tally(seen[STATE], "state %u", seen[STATE]);
-			tally(seen[SEND_PSN] && seen[SEND_PSN] < step->connection->sides[end].psn, "PSN wrap");
+			tally(seen[SEND_PSN] && seen[SEND_PSN] < step->connection->sides[end].psn,
+			      "PSN wrap");
 			for (int field = EVENTS; field < END_FIELDS; field++) {
 				if (seen[field])
 					tally(true, "event %s", ibv_event_type_str(field - EVENTS));

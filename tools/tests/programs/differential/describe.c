@@ -74,7 +74,8 @@ static void describe_posts(const struct program *program, const struct step *ste
 	for (int id = step->first; id < step->first + step->count; id++) {
 		const struct request *request = &program->requests[id];
 
-		if (request->end != step->end || request->is_receive != (step->action == POST_RECEIVES))
+		if (request->end != step->end ||
+		    request->is_receive != (step->action == POST_RECEIVES))
 			continue;
 		printf("      #%d %s", id, operation_name(request));
 		for (int i = 0; i < request->span_count; i++)
@@ -100,7 +101,8 @@ static void describe_connection(const struct connection *connection)
 	EACH_END(end) {
 		const struct side *side = &connection->sides[end];
 
-		printf("      %c: PSN %#x, access %#x, reads %d, serves %d, timeout %d, retries %d, RNR retries %d, RNR timer %d%s\n",
+		printf("      %c: PSN %#x, access %#x, reads %d, serves %d, timeout %d, "
+		       "retries %d, RNR retries %d, RNR timer %d%s\n",
 		       'a' + end, side->psn, side->access, side->read_depth, side->served_depth,
 		       side->timeout, side->retries, side->rnr_retries, side->rnr_timer,
 		       side->stays_in_rtr ? ", stays in RTR" : "");
@@ -122,7 +124,9 @@ static void describe_step(const struct program *program, const struct step *step
 		break;
 	case MOVE:
 		printf("%c moves to %s%s\n", 'a' + step->end,
-		       step->state == IBV_QPS_SQD ? "SQD" : step->state == IBV_QPS_RTS ? "RTS" : "ERR",
+		       step->state == IBV_QPS_SQD ? "SQD" :
+		       step->state == IBV_QPS_RTS ? "RTS" :
+						    "ERR",
 		       step->asks_for_event ? ", and asks for the event" : "");
 		break;
 	case PAUSE:
@@ -146,9 +150,9 @@ void describe(const struct program *program)
 	EACH_END(end) {
 		const struct queues *queues = &program->ends[end];
 
-		printf("      %c: depth %u, %u SGEs, %u bytes inline%s%s\n", 'a' + end, queues->depth,
-		       queues->max_spans, queues->max_inline, queues->has_srq ? ", SRQ" : "",
-		       queues->signals_all ? ", signals all" : "");
+		printf("      %c: depth %u, %u SGEs, %u bytes inline%s%s\n", 'a' + end,
+		       queues->depth, queues->max_spans, queues->max_inline,
+		       queues->has_srq ? ", SRQ" : "", queues->signals_all ? ", signals all" : "");
 	}
 	for (int i = 0; i < program->step_count; i++) {
 		printf("%3d ", i);

@@ -62,7 +62,8 @@ void connect_end(struct end *end, const struct connection *connection, int index
 	}
 	if (end->qp->qp_type == IBV_QPT_RC) {
 		receive |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		send |= IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+		send |= IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+			IBV_QP_RNR_RETRY;
 	}
 	move(end, &attr, IBV_QPS_INIT, init);
 	move(end, &attr, IBV_QPS_RTR, receive);

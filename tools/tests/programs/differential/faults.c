@@ -108,7 +108,8 @@ void add_dropped_request(struct generator *g, int end)
 	else if (percent(g, 50))
 		add_faulty(g, end, WRONG_QKEY, random_send(g), PORT_MTU);
 	else
-		add_transfer(g, end, IBV_WR_SEND, PORT_MTU + between(g, 1, 9))->fault = LONG_DATAGRAM;
+		add_transfer(g, end, IBV_WR_SEND, PORT_MTU + between(g, 1, 9))->fault =
+			LONG_DATAGRAM;
 }
 
 /* KEY_TARGET is a good key, but its region ends before the buffers. */
@@ -146,7 +147,8 @@ static struct request *add_window_fault(struct generator *g, int end, enum fault
 		if (percent(g, 50)) {
 			add_round_of(g, add_invalidation(g, !end, IBV_WR_LOCAL_INV));
 		} else {
-			request = add_transfer(g, end, IBV_WR_RDMA_READ, between(g, 1, window->length));
+			request = add_transfer(g, end, IBV_WR_RDMA_READ,
+					       between(g, 1, window->length));
 			request->remote.key = key;
 			request->remote.offset = window->offset;
 			add_invalidation(g, end, IBV_WR_SEND_WITH_INV);
@@ -166,9 +168,10 @@ static struct request *add_failing_request(struct generator *g, int end, enum fa
 
 	switch (fault) {
 	case BAD_SOURCE:
-		request = add_faulty(g, end, fault,
-				     is_datagram || percent(g, 50) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE,
-				     TARGET_SIZE);
+		request =
+			add_faulty(g, end, fault,
+				   is_datagram || percent(g, 50) ? IBV_WR_SEND : IBV_WR_RDMA_WRITE,
+				   TARGET_SIZE);
 		spoil_buffers(g, request);
 		return request;
 	case BAD_DESTINATION:
@@ -184,7 +187,8 @@ static struct request *add_failing_request(struct generator *g, int end, enum fa
 	case CLOSED_WINDOW:
 		return add_window_fault(g, end, fault);
 	case NO_QP_RIGHT:
-		return add_faulty(g, end, fault, access_outside(g, g->connection->sides[!end].access),
+		return add_faulty(g, end, fault,
+				  access_outside(g, g->connection->sides[!end].access),
 				  TARGET_SIZE);
 	case NO_READ_DEPTH:
 		return add_faulty(g, end, fault, random_fetch(g), TARGET_SIZE);
@@ -263,7 +267,7 @@ static void add_receive_for_failing(struct generator *g, const struct request *r
 		if (!takes_receive(request->opcode))
 			break;
 		receive = add_receive_for(g, request);
-		/* A write is refused before it takes a receive, unless its first packet is its last. */
+		/* A write takes its receive only with its last packet, and if the QP allows it. */
 		if (has_srq && is_write(request->opcode) &&
 		    (request->fault == NO_QP_RIGHT || length > mtu_bytes(g->connection->mtu)))
 			receive->due = NEVER;
@@ -318,16 +322,19 @@ void add_failing_round(struct generator *g, enum fault fault, int end)
 	} else {
 		signal_request(request);
 	}
-	if (type != IBV_QPT_RC && (fault == SHORT_RECEIVE || fault == OWN_QKEY || fault == NO_QP_RIGHT))
+	if (type != IBV_QPT_RC &&
+	    (fault == SHORT_RECEIVE || fault == OWN_QKEY || fault == NO_QP_RIGHT))
 		add_witness(g, end, fault);
 
 	fails[end] = fails_sender(type, fault);
 	fails[!end] = fails_receiver(type, fault);
-	g->ends[end].must_move_to_error = type == IBV_QPT_RC ? fault == BAD_INVALIDATE : fault == BAD_SOURCE;
+	g->ends[end].must_move_to_error =
+		type == IBV_QPT_RC ? fault == BAD_INVALIDATE : fault == BAD_SOURCE;
 	g->ends[!end].must_move_to_error = type == IBV_QPT_UC && fault == SHORT_RECEIVE;
 	EACH_END(other) {
 		bool flushes = fails[other] && fault != SILENT_PEER &&
-			       !g->ends[other].must_move_to_error && !g->program->ends[other].has_srq;
+			       !g->ends[other].must_move_to_error &&
+			       !g->program->ends[other].has_srq;
 
 		for (int i = flushes ? between(g, 0, 2) : 0; i > 0; i--)
 			add_receive(g, other, between(g, 0, 100), NULL);

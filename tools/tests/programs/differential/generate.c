@@ -244,7 +244,8 @@ static void add_moves_to_error(struct generator *g, int first_request)
 		struct request *request = &program->requests[i];
 
 		if (request->is_receive && request->due == NEVER &&
-		    g->ends[request->end].state == IBV_QPS_ERR && !program->ends[request->end].has_srq)
+		    g->ends[request->end].state == IBV_QPS_ERR &&
+		    !program->ends[request->end].has_srq)
 			request->due = program->step_count;
 	}
 	g->is_intact = false;
@@ -274,7 +275,8 @@ static void add_connection(struct generator *g)
 	prepare_connection_for(g, fault, sender);
 	g->is_intact = true;
 	EACH_END(end) {
-		g->ends[end].state = g->connection->sides[end].stays_in_rtr ? IBV_QPS_RTR : IBV_QPS_RTS;
+		g->ends[end].state =
+			g->connection->sides[end].stays_in_rtr ? IBV_QPS_RTR : IBV_QPS_RTS;
 		g->ends[end].limit_events = 0;
 		g->ends[end].must_move_to_error = false;
 	}

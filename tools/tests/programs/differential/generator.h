@@ -10,7 +10,9 @@
 
 #include "program.h"
 
-enum { REMOTE_RIGHTS = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC };
+enum {
+	REMOTE_RIGHTS = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
+};
 
 /* The `due` of a request until its round ends. */
 enum { THIS_ROUND = -1 };
@@ -56,10 +58,10 @@ static inline bool percent(struct generator *g, uint32_t chance)
 	return between(g, 1, 100) <= chance;
 }
 
-#define ONE_OF(g, ...)                                         \
-	({                                                     \
-		const int choices_[] = { __VA_ARGS__ };        \
-		choices_[between(g, 0, COUNT(choices_) - 1)];  \
+#define ONE_OF(g, ...)                                        \
+	({                                                    \
+		const int choices_[] = { __VA_ARGS__ };       \
+		choices_[between(g, 0, COUNT(choices_) - 1)]; \
 	})
 
 static inline struct window *window_of(struct generator *g, int end, enum key key)

@@ -46,10 +46,13 @@ static void register_regions(struct host *host)
 	CHECK(other_pd && pages);
 	host->memory = pages + MISALIGNMENT;
 	for (enum key key = 0; key < REGIONS; key++) {
-		int access = key == KEY_NO_RIGHTS ? 0 : key == KEY_LOCAL_ONLY ? IBV_ACCESS_LOCAL_WRITE : all;
+		int access = key == KEY_NO_RIGHTS  ? 0 :
+			     key == KEY_LOCAL_ONLY ? IBV_ACCESS_LOCAL_WRITE :
+						     all;
 
-		host->regions[key] = ibv_reg_mr(key == KEY_OTHER_PD ? other_pd : host->pd, host->memory,
-						key == KEY_TARGET ? TARGET_SIZE : MEMORY_SIZE, access);
+		host->regions[key] =
+			ibv_reg_mr(key == KEY_OTHER_PD ? other_pd : host->pd, host->memory,
+				   key == KEY_TARGET ? TARGET_SIZE : MEMORY_SIZE, access);
 		CHECK(host->regions[key]);
 	}
 }
@@ -84,7 +87,8 @@ void open_host(struct host *host, char **words, bool is_ours)
 	TRY(fcntl(host->channel->fd, F_SETFL, O_NONBLOCK));
 	TRY(fcntl(host->context->async_fd, F_SETFL, O_NONBLOCK));
 	CHECK(host->send_cq = ibv_create_cq(host->context, 8 * MAX_LIST, NULL, NULL, 0));
-	CHECK(host->receive_cq = ibv_create_cq(host->context, 8 * MAX_LIST, NULL, host->channel, 0));
+	CHECK(host->receive_cq =
+		      ibv_create_cq(host->context, 8 * MAX_LIST, NULL, host->channel, 0));
 	TRY(ibv_req_notify_cq(host->receive_cq, true));
 	register_regions(host);
 	create_marker_qp(host);
@@ -121,7 +125,8 @@ static void pass_marker(struct host *from, struct host *to)
 	struct ibv_send_wr *bad_send, send = {
 		.opcode = IBV_WR_SEND,
 		.send_flags = IBV_SEND_SIGNALED,
-		.wr.ud = { *ah ?: ibv_create_ah(from->pd, &path), to->marker_qp->qp_num, MARKER_QKEY },
+		.wr.ud = { *ah ?: ibv_create_ah(from->pd, &path), to->marker_qp->qp_num,
+			   MARKER_QKEY },
 	};
 
 	CHECK(*ah = send.wr.ud.ah);

@@ -32,6 +32,11 @@ static bool run_reference(const struct program *program)
 	if (reference.steps_done < program->step_count) {
 		printf("Seed %u, c-c: step %d did not go as the generator planned\n", program->seed,
 		       reference.steps_done);
+		for (int id = 0; id < program->request_count; id++) {
+			if (program->requests[id].due == reference.steps_done &&
+			    reference.completions[id][STEP] == NEVER)
+				printf("#%d did not complete\n", id);
+		}
 		return false;
 	}
 	EACH_END(end)
@@ -87,7 +92,8 @@ int main(int argc, char **argv)
 		}
 		if (!failed++ || has_timed_out)
 			describe(&program);
-		printf("To replay: make soak-differential SEEDS=%u-%u\n\n", program.seed, program.seed);
+		printf("To replay: make soak-differential SEEDS=%u-%u\n\n", program.seed,
+		       program.seed);
 	}
 	if (!failed) {
 		print_coverage();

@@ -11,7 +11,7 @@ static void subtract(void *bytes, const void *expected, size_t length)
 		((uint8_t *)bytes)[i] ^= ((const uint8_t *)expected)[i];
 }
 
-/* Moves a datagram's IP header from memory to the trace. Its addresses become 0 if they are right. */
+/* Moves a datagram's IP header from memory to the trace, with the right addresses as 0. */
 static void take_route_header(struct observer *observer, const struct request *receive, int step,
 			      uint32_t *words)
 {
@@ -88,7 +88,8 @@ static void note_completion(struct observer *observer, const struct ibv_wc *wc, 
 	fields = observer->trace->completions[wc->wr_id];
 	fields[STEP] = step;
 	fields[STATUS] = wc->status;
-	fields[IS_MISPLACED] = request->end != observer->index || request->is_receive != is_receive ||
+	fields[IS_MISPLACED] = request->end != observer->index ||
+			       request->is_receive != is_receive ||
 			       wc->qp_num != observer->end->qp->qp_num ||
 			       wc->wr_id < observer->next_ids[is_receive];
 	observer->next_ids[is_receive] = wc->wr_id + 1;
@@ -131,7 +132,8 @@ void take_events(struct observer *observer, int step)
 
 	while (!ibv_get_async_event(observer->end->host->context, &event)) {
 		/* The port and its GIDs are no part of a program. */
-		if (event.event_type != IBV_EVENT_PORT_ACTIVE && event.event_type != IBV_EVENT_GID_CHANGE) {
+		if (event.event_type != IBV_EVENT_PORT_ACTIVE &&
+		    event.event_type != IBV_EVENT_GID_CHANGE) {
 			CHECK(EVENTS + event.event_type < END_FIELDS);
 			observer->trace->ends[step][observer->index][EVENTS + event.event_type]++;
 		}
@@ -148,7 +150,8 @@ void take_attributes(struct observer *observer, int step)
 
 	TRY(ibv_query_qp(observer->end->qp, &attr,
 			 IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
-			 IBV_QP_MAX_DEST_RD_ATOMIC, &init));
+				 IBV_QP_MAX_DEST_RD_ATOMIC,
+			 &init));
 	fields[STATE] = attr.qp_state;
 	if (program->type == IBV_QPT_RC)
 		fields[SERVED_DEPTH] = attr.max_dest_rd_atomic;
@@ -165,7 +168,8 @@ void discard_leftovers(struct host *host)
 {
 	struct ibv_wc wc;
 
-	while (ibv_poll_cq(host->send_cq, 1, &wc) == 1 || ibv_poll_cq(host->receive_cq, 1, &wc) == 1)
+	while (ibv_poll_cq(host->send_cq, 1, &wc) == 1 ||
+	       ibv_poll_cq(host->receive_cq, 1, &wc) == 1)
 		;
 	take_notification(host);
 }

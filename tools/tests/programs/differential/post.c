@@ -16,7 +16,8 @@ static struct ibv_mw *window(struct end *end, enum key key)
 	struct ibv_mw **window = &end->windows[key - KEY_WINDOW_1];
 
 	if (!*window)
-		*window = ibv_alloc_mw(end->host->pd, key == KEY_WINDOW_1 ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
+		*window = ibv_alloc_mw(end->host->pd,
+				       key == KEY_WINDOW_1 ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2);
 	CHECK(*window);
 	return *window;
 }
@@ -43,7 +44,8 @@ static void list_buffers(struct end *end, const struct request *request, struct 
 	for (int i = 0; i < request->span_count; i++) {
 		const struct span *span = &request->spans[i];
 
-		buffers[i] = (struct ibv_sge){ address(end, span), span->length, lkey(end, span->key) };
+		buffers[i] =
+			(struct ibv_sge){ address(end, span), span->length, lkey(end, span->key) };
 	}
 }
 
@@ -60,7 +62,8 @@ int post_receives(struct end *end, const struct program *program, const struct s
 			continue;
 		CHECK(count < MAX_LIST);
 		list_buffers(end, request, buffers[count]);
-		receives[count] = (struct ibv_recv_wr){ id, NULL, buffers[count], request->span_count };
+		receives[count] =
+			(struct ibv_recv_wr){ id, NULL, buffers[count], request->span_count };
 		if (count)
 			receives[count - 1].next = &receives[count];
 		count++;
@@ -127,7 +130,8 @@ static void append(struct list *list, struct end *end, const struct program *pro
 		wr->wr.ud.ah = end->ah;
 		wr->wr.ud.remote_qpn = end->peer->qp->qp_num;
 		wr->wr.ud.remote_qkey = request->fault == OWN_QKEY   ? USE_OWN_QKEY :
-					request->fault == WRONG_QKEY ? qkey ^ 1 : qkey;
+					request->fault == WRONG_QKEY ? qkey ^ 1 :
+								       qkey;
 	}
 	if (list->count++)
 		wr[-1].next = wr;
@@ -162,7 +166,8 @@ int post_sends(struct end *end, const struct program *program, const struct step
 		if (request->opcode == IBV_WR_BIND_MW && request->remote.key == KEY_WINDOW_1) {
 			struct ibv_mw_bind bind = { id, request->flags, binding(end, request) };
 
-			error = post_list(&list, end) ?: ibv_bind_mw(end->qp, window(end, KEY_WINDOW_1), &bind);
+			error = post_list(&list, end) ?:
+					ibv_bind_mw(end->qp, window(end, KEY_WINDOW_1), &bind);
 		} else {
 			append(&list, end, program, step, id);
 		}

@@ -77,9 +77,12 @@ static void add_spans(struct generator *g, struct request *request, uint32_t len
 		if (i == request->span_count - 1)
 			span->length = length;
 		else
-			span->length = percent(g, 25) ? 0 : percent(g, 15) ? length : between(g, 0, length);
+			span->length = percent(g, 25) ? 0 :
+				       percent(g, 15) ? length :
+							between(g, 0, length);
 		length -= span->length;
-		span->key = span->length ? ONE_OF(g, KEY_ALL, KEY_LOCAL_ONLY) : ONE_OF(g, KEY_ALL, KEY_WRONG);
+		span->key = span->length ? ONE_OF(g, KEY_ALL, KEY_LOCAL_ONLY) :
+					   ONE_OF(g, KEY_ALL, KEY_WRONG);
 		span->offset = queues->memory_used;
 		queues->memory_used += span->length + between(g, 1, 16);
 	}
@@ -114,7 +117,8 @@ struct request *add_transfer(struct generator *g, int end, enum ibv_wr_opcode op
 	if (right_for(opcode)) {
 		request->remote.length = length;
 		request->remote.key = !length && percent(g, 50) ? KEY_WRONG : KEY_TARGET;
-		aim_at(g, request, percent(g, 10) ? TARGET_SIZE - length : between(g, 0, BUSY_BYTES));
+		aim_at(g, request,
+		       percent(g, 10) ? TARGET_SIZE - length : between(g, 0, BUSY_BYTES));
 	}
 	return request;
 }

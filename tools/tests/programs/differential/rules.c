@@ -58,16 +58,16 @@ static bool has_received(const struct subject *s)
 	return s->request->is_receive && s->completion[STATUS] == IBV_WC_SUCCESS;
 }
 
-/* The request of the peer that completes in this step and has this fault, if there is one. */
-static const struct request *peers_request(const struct subject *s, enum fault fault)
+/* Whether a request of the peer with this fault completes in this step. */
+static bool refuses(const struct subject *s, enum fault fault)
 {
 	for (int id = 0; id < s->program->request_count; id++) {
 		const struct request *request = &s->program->requests[id];
 
 		if (request->end != s->end && request->fault == fault && request->due == s->step)
-			return request;
+			return true;
 	}
-	return NULL;
+	return false;
 }
 
 static bool bad_lkey_status(const struct subject *s)
@@ -153,8 +153,8 @@ static bool own_qkey(const struct subject *s)
 {
 	const struct request *receive = s->request + 1, *follower = s->request + 2;
 
-	return s->request->fault == OWN_QKEY &&
-	       replace(&completion_of(s, receive)[IMMEDIATE], follower->immediate, s->request->immediate);
+	return s->request->fault == OWN_QKEY && replace(&completion_of(s, receive)[IMMEDIATE],
+							follower->immediate, s->request->immediate);
 }
 
 static bool no_immediate_flag_on_sends(const struct subject *s)
@@ -166,7 +166,8 @@ static bool no_immediate_flag_on_sends(const struct subject *s)
 static bool header_flag_on_ud_only(const struct subject *s)
 {
 	return has_received(s) && !is_on(s, IBV_QPT_UD) &&
-	       replace(&s->completion[FLAGS], s->completion[FLAGS], s->completion[FLAGS] & ~IBV_WC_GRH);
+	       replace(&s->completion[FLAGS], s->completion[FLAGS],
+		       s->completion[FLAGS] & ~IBV_WC_GRH);
 }
 
 static bool invalidate_flag(const struct subject *s)
@@ -191,15 +192,15 @@ static bool error_notifies(const struct subject *s)
 
 static bool invalid_request_event(const struct subject *s)
 {
-	return is_on(s, IBV_QPT_RC) &&
-	       (peers_request(s, NO_QP_RIGHT) || peers_request(s, NO_READ_DEPTH)) &&
+	return is_on(s, IBV_QPT_RC) && (refuses(s, NO_QP_RIGHT) || refuses(s, NO_READ_DEPTH)) &&
 	       replace(event_count(s, IBV_EVENT_QP_REQ_ERR), 0, 1);
 }
 
 /* Whether a step puts a packet on the wire, to a peer that has not failed. */
 static bool sends_packet(const struct program *program, const struct step *step)
 {
-	for (int id = step->first; step->action == POST_SENDS && id < step->first + step->count; id++) {
+	for (int id = step->first; step->action == POST_SENDS && id < step->first + step->count;
+	     id++) {
 		const struct request *request = &program->requests[id];
 
 		if (request->end != step->end || request->is_receive)
@@ -239,10 +240,12 @@ static uint32_t power_of_two_from(uint32_t number)
 static bool exact_read_depth(const struct subject *s)
 {
 	const struct side *side = &s->program->steps[s->step].connection->sides[s->end];
-	bool own = replace(&s->seen[READ_DEPTH], power_of_two_from(side->read_depth), side->read_depth);
+	bool own = replace(&s->seen[READ_DEPTH], power_of_two_from(side->read_depth),
+			   side->read_depth);
 
 	return replace(&s->seen[SERVED_DEPTH], power_of_two_from(side->served_depth),
-		       side->served_depth) || own;
+		       side->served_depth) ||
+	       own;
 }
 
 enum scope { EACH_COMPLETION, EACH_STEP, AFTER_RUN };
@@ -309,13 +312,14 @@ void apply_rules(const struct program *program, const struct pairing *pairing,
 	}
 }
 
-/* How often the C driver repeats this event is a matter of timing, so its own count is rewritten. */
+/* How often the C driver repeats this event depends on timing, so its own count is rewritten. */
 void forgive_repeated_events(const struct program *program, const struct pairing *pairing,
 			     struct trace *trace)
 {
 	for (int step = 0; step < program->step_count && !one_last_wqe_event->is_disabled; step++) {
 		EACH_END(end) {
-			uint32_t *count = &trace->ends[step][end][EVENTS + IBV_EVENT_QP_LAST_WQE_REACHED];
+			uint32_t *count =
+				&trace->ends[step][end][EVENTS + IBV_EVENT_QP_LAST_WQE_REACHED];
 
 			if (!pairing->hosts[end]->is_ours && *count)
 				one_last_wqe_event->count += replace(count, *count, 1);

@@ -39,7 +39,8 @@ void predict(const struct program *program, struct trace *due)
 
 			fields[STATE] = step->due[end].state;
 			fields[EVENTS + IBV_EVENT_SRQ_LIMIT_REACHED] = step->due[end].limit_events;
-			fields[EVENTS + IBV_EVENT_QP_LAST_WQE_REACHED] = step->due[end].last_receive_event;
+			fields[EVENTS + IBV_EVENT_QP_LAST_WQE_REACHED] =
+				step->due[end].last_receive_event;
 		}
 	}
 }
@@ -74,7 +75,8 @@ static bool has_states(struct runner *runner, int step)
 
 	EACH_END(end) {
 		take_attributes(&runner->observers[end], step);
-		has_all &= runner->trace->ends[step][end][STATE] == runner->due->ends[step][end][STATE];
+		has_all &= runner->trace->ends[step][end][STATE] ==
+			   runner->due->ends[step][end][STATE];
 	}
 	return has_all;
 }
@@ -86,7 +88,8 @@ static bool has_events(struct runner *runner, int step)
 	EACH_END(end) {
 		take_events(&runner->observers[end], step);
 		for (int i = EVENTS; i < END_FIELDS; i++)
-			has_all &= runner->trace->ends[step][end][i] >= runner->due->ends[step][end][i];
+			has_all &= runner->trace->ends[step][end][i] >=
+				   runner->due->ends[step][end][i];
 	}
 	return has_all;
 }
@@ -201,8 +204,9 @@ void run(const struct program *program, const struct pairing *pairing, const str
 
 		end->host = pairing->hosts[i];
 		end->peer = &runner.ends[!i];
-		runner.observers[i] =
-			(struct observer){ .program = program, .trace = trace, .end = end, .index = i };
+		runner.observers[i] = (struct observer){
+			.program = program, .trace = trace, .end = end, .index = i
+		};
 		create_end(end, program, i);
 	}
 	while (trace->steps_done < program->step_count && take_step(&runner, trace->steps_done))

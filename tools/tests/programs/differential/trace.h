@@ -81,7 +81,8 @@ void print_rule_counts(void);
 
 /* compare.c */
 int compare(const struct program *program, const struct pairing *pairing,
-	    const struct trace *expected, uint8_t (*memory)[MEMORY_SIZE], const struct trace *trace);
+	    const struct trace *expected, uint8_t (*memory)[MEMORY_SIZE],
+	    const struct trace *trace);
 
 /* coverage.c */
 void note_coverage(const struct program *program, const struct trace *trace);
