@@ -297,6 +297,16 @@ static void add_flushed_requests(struct generator *g, int end, enum fault fault)
 	}
 }
 
+/* The C driver may yet send one packet just after a move to ERR, so the first request has none. */
+void add_requests_after_error(struct generator *g, int end)
+{
+	struct request *first = add_faulty(g, end, NO_FAULT, IBV_WR_SEND, PORT_MTU);
+
+	spoil_buffers(g, first);
+	first->due = THIS_ROUND;
+	add_flushed_requests(g, end, NO_FAULT);
+}
+
 void add_failing_round(struct generator *g, enum fault fault, int end)
 {
 	enum ibv_qp_type type = g->program->type;

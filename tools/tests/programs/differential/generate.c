@@ -233,8 +233,8 @@ static void add_moves_to_error(struct generator *g, int first_request)
 			continue;
 		add_move(g, end, IBV_QPS_ERR);
 		has_moved = true;
-		for (int i = between(g, 0, 2); i > 0; i--)
-			add_flushed_request(g, end);
+		if (percent(g, 70))
+			add_requests_after_error(g, end);
 		add_posts(g, POST_SENDS, end);
 	}
 	if (!has_moved)

@@ -89,6 +89,7 @@ void signal_request(struct request *request);
 enum fault choose_fault(struct generator *g);
 void prepare_connection_for(struct generator *g, enum fault fault, int end);
 void add_dropped_request(struct generator *g, int end);
+void add_requests_after_error(struct generator *g, int end);
 void add_failing_round(struct generator *g, enum fault fault, int end);
 
 /* generate.c */

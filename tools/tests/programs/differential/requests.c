@@ -159,8 +159,10 @@ struct request *add_invalidation(struct generator *g, int end, enum ibv_wr_opcod
 {
 	bool is_local = opcode == IBV_WR_LOCAL_INV;
 	struct window *window = window_of(g, is_local ? end : !end, KEY_WINDOW_2);
-	struct request *request = is_local ? add_send_request(g, end, opcode) :
-					     add_transfer(g, end, opcode, random_length(g));
+	/* A send that is no longer than a READ request can share its batch. */
+	uint32_t length = percent(g, 60) ? between(g, 0, WORD) : random_length(g);
+	struct request *request =
+		is_local ? add_send_request(g, end, opcode) : add_transfer(g, end, opcode, length);
 
 	request->remote.key = KEY_WINDOW_2;
 	window->is_bound = false;
