@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The responder: it executes the peer's requests in order, once each, and answers them.
-//!
-//! A reliable responder holds the packets that come after a gap, and sends one sequence NAK for it:
-//! some requesters spend a retry on each.
 
+mod gaps;
 mod message;
 mod replies;
 mod stall;
@@ -47,9 +45,6 @@ use crate::wire::{
     Syndrome,
     Trailer, //
 };
-
-/// The furthest ahead that a packet is held, in PSNs.
-const HOLD_DISTANCE: u32 = 4096;
 
 /// How long packets are held for a peer that does not fill the gap.
 const HOLD_TIME: u64 = SECOND;
@@ -338,158 +333,6 @@ impl Responder {
             }
         }
         self.psn = self.psn.plus(psns);
-    }
-
-    /// Keeps the expected packet for a later run.
-    fn postpone(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
-        if self.hold(packet, cx) {
-            self.expected = Expected::Held;
-        } else if self.stall.is_some_and(|stall| stall.psn == self.psn) {
-            // The RNR NAK that is to come has the peer send it again.
-            self.await_retry(cx.host);
-        } else {
-            self.report_gap();
-        }
-    }
-
-    #[inline]
-    fn release_held(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
-        let mut gap_filled = false;
-        while self.expected == Expected::Held {
-            let psn = self.psn;
-            let copy = cx.host.release(Stream::Requests, psn);
-            let Some(Ok(packet)) = copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) else {
-                // Without a packet released, this is reordering as likely as loss: the rest of the
-                // gap may be on its way. A resent packet asks for an answer in any case.
-                self.expected = Expected::Awaited;
-                if gap_filled || self.owed != Owed::Nothing {
-                    self.report_gap();
-                }
-                break;
-            };
-            if !self.accept(&packet, cx) {
-                return Err(Stop::Absent);
-            }
-            if self.psn == psn {
-                break;
-            }
-            gap_filled = true;
-            // Only progress is charged: a packet that waits for a reply must leave it the budget.
-            cx.spend()?;
-        }
-        Ok(())
-    }
-
-    fn receive_early(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
-        if self.expected == Expected::NotReady {
-            return cx.host.count(Counter::NoReceive);
-        }
-        let distance = packet.header.psn.since(self.psn);
-        let highest = self.held.map_or(0, |held| held.highest.since(self.psn));
-        if distance > HOLD_DISTANCE || !self.has_begun {
-            cx.host.count(Counter::HoldOverflow);
-        } else if self.hold(packet, cx) {
-            cx.host.count(Counter::HeldPackets);
-        }
-        match &mut self.expected {
-            Expected::Awaited if cx.host.may_have_overtaken() => {
-                self.expected = Expected::Overtaken(cx.now.plus(OVERTAKING_TIME));
-            }
-            Expected::Overtaken(_) if cx.host.may_have_overtaken() => {}
-            Expected::Awaited | Expected::Overtaken(_) => self.report_gap(),
-            // A late original looks the same, so it too rules out another NAK.
-            Expected::Missing { went_back } if distance < highest => *went_back = true,
-            // The newest packet again, alone and not right behind its first copy: the peer probes
-            // for a NAK that it has missed.
-            Expected::Missing { went_back: false }
-                if distance == highest && self.last_arrival.since(self.psn) >= Psn::HALF =>
-            {
-                if self.owed != Owed::Sequence {
-                    self.owed = Owed::SequenceAgain;
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn receive_duplicate(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
-        cx.host.count(Counter::DuplicateRequests);
-        let header = &packet.header;
-        if let Expected::Missing { went_back } = &mut self.expected {
-            *went_back |= header.psn == self.last_arrival.plus(1);
-        }
-        if matches!(header.code.kind(), Kind::Send | Kind::Write) {
-            if self.owed == Owed::Nothing {
-                self.owed = Owed::Ack;
-            }
-        } else if self.has_begun && self.replies.repeat(header, self.psn, self.msn, cx) {
-            self.note_retry(cx.now);
-        } else {
-            cx.host.count(Counter::StaleRequest);
-        }
-    }
-
-    fn hold(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) -> bool {
-        let psn = packet.header.psn;
-        if !cx.host.hold(Stream::Requests, psn, packet.bytes) {
-            return false;
-        }
-        let held = self.held.get_or_insert(Held {
-            highest: psn,
-            expires: cx.now.plus(HOLD_TIME),
-        });
-        if psn.since(self.psn) > held.highest.since(self.psn) {
-            held.highest = psn;
-        }
-        true
-    }
-
-    fn discard_held(&mut self, host: &mut impl Host) {
-        if self.held.take().is_some() {
-            host.discard_held(Stream::Requests);
-        }
-    }
-
-    /// Drops all from the expected PSN on, until the peer sends that again.
-    fn await_retry(&mut self, host: &mut impl Host) {
-        self.discard_held(host);
-        self.expected = Expected::NotReady;
-    }
-
-    fn report_gap(&mut self) {
-        self.expected = Expected::Missing { went_back: false };
-        self.owed = Owed::Sequence;
-    }
-
-    fn note_stall(&mut self, psn: Psn, cx: &Context<'_, impl Host>) {
-        if self.stall.is_none_or(|stall| stall.psn != psn) {
-            self.stall = Some(Stall::new(psn, cx.now, cx.attributes));
-        }
-    }
-
-    #[inline]
-    fn note_retry(&mut self, now: Instant) {
-        if let Some(stall) = &mut self.stall {
-            stall.note_retry(now);
-        }
-    }
-
-    /// Sends the RNR NAK of a stall, if one is owed.
-    fn report_stall(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
-        let Some(mut stall) = self.stall.filter(|stall| stall.is_owed) else {
-            return Ok(());
-        };
-        let timer = stall.rnr_timer(cx.now, cx.attributes);
-        self.answer(stall.psn, Syndrome::NotReady(timer), cx)?;
-        cx.host.count(Counter::RnrSent);
-        stall.is_owed = false;
-        self.stall = Some(stall);
-        if stall.psn == self.psn {
-            // The peer may give up now, and then the request must not take effect.
-            self.await_retry(cx.host);
-            self.owed = Owed::Nothing;
-        }
-        Ok(())
     }
 
     fn refuse(&mut self, psn: Psn, failure: Failure) {

@@ -4,18 +4,29 @@
 //!
 //! A short wait draws none, since the peer may allow few RNR retries.
 
+use super::{
+    Owed,
+    Responder, //
+};
 use crate::{
     transport::{
+        context::{
+            Context,
+            Stop, //
+        },
         time::{
             MICROSECOND,
             MILLISECOND, //
         },
         Attributes,
+        Counter,
+        Host,
         Instant, //
     },
     wire::{
         rnr_delay_us,
-        Psn, //
+        Psn,
+        Syndrome, //
     }, //
 };
 
@@ -33,11 +44,11 @@ pub(super) struct Stall {
     /// When to tell the peer. `None` from then until it tries again.
     pub(super) due: Option<Instant>,
     /// That time has come, and the RNR NAK has yet to go.
-    pub(super) is_owed: bool,
+    is_owed: bool,
 }
 
 impl Stall {
-    pub(super) fn new(psn: Psn, now: Instant, attributes: &Attributes) -> Self {
+    fn new(psn: Psn, now: Instant, attributes: &Attributes) -> Self {
         Self {
             psn,
             since: now,
@@ -46,21 +57,50 @@ impl Stall {
         }
     }
 
-    /// The peer has come back after an RNR NAK, and needs another.
-    pub(super) fn note_retry(&mut self, now: Instant) {
-        self.due.get_or_insert(now);
-    }
-
     pub(super) fn expire(&mut self, now: Instant) {
         self.is_owed |= self.due.take_if(|due| *due <= now).is_some();
     }
 
     /// Asks for as long again as the stall has lasted, so that a few retries go a long way.
-    pub(super) fn rnr_timer(&self, now: Instant, attributes: &Attributes) -> u8 {
+    fn rnr_timer(&self, now: Instant, attributes: &Attributes) -> u8 {
         let delay = |timer| MICROSECOND.saturating_mul(rnr_delay_us(timer).into());
         let wanted = now.since(self.since).max(delay(attributes.min_rnr_timer));
         (1..32)
             .find(|&timer| delay(timer) >= wanted)
             .unwrap_or(LONGEST_TIMER)
+    }
+}
+
+impl Responder {
+    pub(super) fn note_stall(&mut self, psn: Psn, cx: &Context<'_, impl Host>) {
+        if self.stall.is_none_or(|stall| stall.psn != psn) {
+            self.stall = Some(Stall::new(psn, cx.now, cx.attributes));
+        }
+    }
+
+    /// A peer that comes back after an RNR NAK needs another, if the page is still absent.
+    #[inline]
+    pub(super) fn note_retry(&mut self, now: Instant) {
+        if let Some(stall) = &mut self.stall {
+            stall.due.get_or_insert(now);
+        }
+    }
+
+    /// Sends the RNR NAK of a stall, if one is owed.
+    pub(super) fn report_stall(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+        let Some(mut stall) = self.stall.filter(|stall| stall.is_owed) else {
+            return Ok(());
+        };
+        let timer = stall.rnr_timer(cx.now, cx.attributes);
+        self.answer(stall.psn, Syndrome::NotReady(timer), cx)?;
+        cx.host.count(Counter::RnrSent);
+        stall.is_owed = false;
+        self.stall = Some(stall);
+        if stall.psn == self.psn {
+            // The peer may give up now, and then the request must not take effect.
+            self.await_retry(cx.host);
+            self.owed = Owed::Nothing;
+        }
+        Ok(())
     }
 }
