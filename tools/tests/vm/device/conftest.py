@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 from harness.network import Host
 from harness.packets import ROCE_PORT, Capture, Injector
+from harness.process import wait_until
 from harness.verbs import Endpoint
 from pyverbs import enums as e
 
@@ -33,6 +34,19 @@ class Scripted:
         if qp_type != e.IBV_QPT_UD:
             end.connect_to(self.peer.address(self.version), PEER_QPN, **options)
         return end
+
+    def deliver(self, *transports):
+        """Sends packets one by one, each once the device has taken the last."""
+        for transport in transports:
+            before = self.device.counter("rcvd_pkts")
+            self.inject.send(transport)
+            wait_until(lambda n=before: self.device.counter("rcvd_pkts") > n, "a packet to arrive")
+
+    def expect_ack(self, psn):
+        self.wire.expect(lambda frame: frame.is_ack() and frame.psn == psn, f"ACK {psn}", 10)
+
+    def sequence_naks(self):
+        return [frame.psn for frame in self.wire.received() if frame.is_sequence_nak()]
 
 
 @pytest.fixture

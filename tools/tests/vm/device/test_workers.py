@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Transfers when the driver's workers have one CPU and no priority."""
 
-from itertools import cycle, islice, pairwise
+from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
@@ -40,10 +40,8 @@ def test_a_burst_of_datagrams_within_one_device_loses_none(pair):
     for request in requests:
         request.set_wr_ud(ah, b.qpn, QKEY)
         b.post_recv(2048, wr_id=request.wr_id)
-    for request, following in pairwise(requests):
-        request.next_wr = following
     before = a.device.counters()
-    a.qp.post_send(requests[0])
+    a.post_together(*requests)
     a.complete(count, timeout=60)
     assert "rx_backlog_full" not in a.device.changes(before)
     assert [done.wr_id for done in b.complete(count, timeout=60)] == list(range(count))

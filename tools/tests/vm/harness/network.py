@@ -3,6 +3,7 @@
 
 Pair:           a.eth0 ------------------------- b.eth0
 Bridged pair:   a.eth0 --- port0 [bridge] port1 --- b.eth0
+Pair of cards:  a.eth0 ------ [QEMU's hub] ------ b.eth0
 """
 
 import contextlib
@@ -19,6 +20,8 @@ from harness.kernel import C, Module
 from harness.process import Failure, Process, run, wait_until
 
 DEVICES = Path("/sys/class/infiniband")
+# The drivers of the Ethernet cards that scripts/test-vm gives the guest, two of each.
+CARDS = ("e1000e", "igb", "virtio_net")
 
 # Every host has addresses of its own, so that shared networks can stand side by side.
 _host_numbers = itertools.cycle(range(1, 255))
@@ -41,6 +44,12 @@ def _wait_for_dying_namespaces() -> None:
         # Something still uses these, so they are not about to die.
         for witness in interfaces.glob("dying*"):
             run("ip", "link", "delete", witness.name, check=False)
+
+
+def _cards(driver: str) -> list[str]:
+    """The netdevs of a driver that no host has taken."""
+    links = Path("/sys/class/net").glob("*/device/driver")
+    return sorted(link.parts[4] for link in links if link.resolve().name == driver)
 
 
 class Device:
@@ -206,6 +215,9 @@ class Host:
             # It may be on its way out already, with its netdev. `close` waits until it has gone.
             self.run("rdma", "link", "delete", device, check=False)
 
+    def is_up(self) -> bool:
+        return "state UP" in self.run("ip", "link", "show", self.netdev).output
+
     def set_mtu(self, mtu: int) -> None:
         self.ip(f"link set {self.netdev} mtu {mtu}")
 
@@ -228,8 +240,14 @@ class Host:
             self.run("tc", "qdisc", "replace", "dev", netdev, "root", *qdisc.split())
 
     def queue_drops(self, netdev: str = "eth0") -> int:
+        return self._queue_statistic("drops", netdev)
+
+    def queued_bytes(self, netdev: str = "eth0") -> int:
+        return self._queue_statistic("backlog", netdev)
+
+    def _queue_statistic(self, name: str, netdev: str) -> int:
         shown = self.run("tc", "-s", "-j", "qdisc", "show", "dev", netdev).output
-        return int(json.loads(shown)[0]["drops"])
+        return int(json.loads(shown)[0][name])
 
     def packets_sent(self, netdev: str = "eth0") -> int:
         with self.entered():
@@ -283,6 +301,7 @@ class Network:
     def __init__(self, module: Module) -> None:
         self._module = module
         self.hosts: list[Host] = []
+        self._card_drivers: list[str] = []
 
     def __enter__(self) -> Self:
         return self
@@ -301,6 +320,19 @@ class Network:
         )
         a.configure(b)
         b.configure(a)
+
+    def cable(self, a: Host, b: Host, card: str, mtu: int = 1500) -> None:
+        """Links hosts by the two cards of one of `CARDS`, which one network can have at a time."""
+        run("modprobe", card)
+        self._card_drivers.append(card)
+        wait_until(lambda: len(_cards(card)) == 2, f"two free {card} cards")
+        for host, netdev in zip((a, b), _cards(card), strict=True):
+            run("ip", "link", "set", netdev, "netns", host, "name", host.netdev)
+            host.ip(f"link set {host.netdev} address {host.mac} mtu {mtu}")
+        a.configure(b)
+        b.configure(a)
+        for host in (a, b):
+            wait_until(host.is_up, f"the link of {host}'s {card} card")
 
     def bridge(self, *hosts: Host, mtu: int = 1500) -> Host:
         """Joins hosts through a bridge in a namespace of its own; `portN` leads to the Nth."""
@@ -322,12 +354,19 @@ class Network:
         return bridge
 
     def pair(
-        self, driver_a: str | None, driver_b: str | None, mtu: int = 1500, bridged: bool = False
+        self,
+        driver_a: str | None,
+        driver_b: str | None,
+        mtu: int = 1500,
+        bridged: bool = False,
+        card: str | None = None,
     ) -> Pair:
         """Two linked hosts, with a device each unless the driver is None."""
         pair = Pair(self.host(), self.host())
         if bridged:
             pair.bridge = self.bridge(pair.a, pair.b, mtu=mtu)
+        elif card is not None:
+            self.cable(pair.a, pair.b, card, mtu)
         else:
             self.link(pair.a, pair.b, mtu)
         for host, driver in zip(pair, (driver_a, driver_b), strict=True):
@@ -342,5 +381,8 @@ class Network:
         for host in self.hosts:
             if host.path.exists():
                 host.delete_devices()
+        # This takes the cards back at once, and the next network gets them with their defaults.
+        while self._card_drivers:
+            run("rmmod", self._card_drivers.pop())
         while self.hosts:
             self.hosts.pop().close()

@@ -40,6 +40,7 @@ class Op(enum.IntEnum):
 
 
 UC, UD = 0x20, 0x60
+SEQUENCE_NAK = 0x60
 
 
 def packet(opcode, qpn, psn=0, body=b"", ack=False, pkey=0xFFFF, version=0):
@@ -115,11 +116,18 @@ class Frame:
         self.source_port, _, _, self.udp_checksum = struct.unpack_from("!HHHH", udp)
         self.opcode, flags, self.pkey, qpn, psn = struct.unpack_from("!BBHII", udp, _UDP)
         self.pad, self.qpn, self.psn = flags >> 4 & 3, qpn & 0xFFFFFF, psn & 0xFFFFFF
+        self.migrated = bool(flags & 0x40)
         self.body = udp[_UDP + _BTH : len(udp) - _ICRC - self.pad]
         first_word = int.from_bytes(self.ip[:4])
         self.tos = self.ip[1] if self.version == 4 else first_word >> 20 & 0xFF
         self.hop_limit = self.ip[8 if self.version == 4 else 7]
         self.flow_label = first_word & 0xFFFFF if self.version == 6 else None
+
+    def is_ack(self):
+        return self.opcode == Op.ACKNOWLEDGE and self.body[0] < 0x20
+
+    def is_sequence_nak(self):
+        return self.opcode == Op.ACKNOWLEDGE and self.body[0] == SEQUENCE_NAK
 
     def has_right_icrc(self):
         return icrc(self.ip[:-_ICRC]) == self.ip[-_ICRC:]
@@ -167,9 +175,9 @@ class Capture:
     def received(self):
         return [frame for frame in self.frames() if not frame.outgoing]
 
-    def expect(self, wanted, what="a frame"):
+    def expect(self, wanted, what="a frame", timeout=20):
         """The first received frame that `wanted` accepts, once there is one."""
-        return wait_until(lambda: next(filter(wanted, self.received()), None), what)
+        return wait_until(lambda: next(filter(wanted, self.received()), None), what, timeout)
 
 
 def write_pcap(path, frames):

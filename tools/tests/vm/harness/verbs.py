@@ -4,6 +4,7 @@
 import contextlib
 import ctypes
 import ipaddress
+import itertools
 import mmap
 import os
 import random
@@ -204,11 +205,20 @@ class Endpoint:
         request.set_wr_ud(ah, qpn, qkey)
         self.qp.post_send(request)
 
-    def post_rdma(self, opcode, peer, length, offset=0, remote_offset=0, **options):
+    def rdma_request(self, opcode, peer, length, offset=0, remote_offset=0, **options):
         """A write or a read. `peer` is anything with an `address` and an `rkey`."""
         request = self.request(opcode, length, offset, **options)
         request.set_wr_rdma(peer.rkey, peer.address + remote_offset)
-        self.qp.post_send(request)
+        return request
+
+    def post_rdma(self, *arguments, **options):
+        self.qp.post_send(self.rdma_request(*arguments, **options))
+
+    def post_together(self, *requests):
+        """Posts requests in one call, so that the driver finds them all at once."""
+        for request, following in itertools.pairwise(requests):
+            request.next_wr = following
+        self.qp.post_send(requests[0])
 
     def poll(self, count=1, timeout=20):
         """Waits for `count` completions, whatever their status."""
