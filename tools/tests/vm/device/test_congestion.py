@@ -5,7 +5,7 @@ import time
 
 import pytest
 from harness.packets import Capture, Op, aeth, packet, reth
-from harness.verbs import connected, transfer
+from harness.verbs import Endpoint, connected, transfer
 from pyverbs import enums as e
 
 from device.conftest import PEER_QPN
@@ -24,6 +24,36 @@ def ecn_of_a_write(pair, version, **route):
 def test_packets_are_ecn_capable_only_if_the_traffic_class_says_so(pair, version):
     assert ecn_of_a_write(pair, version) == {0}
     assert ecn_of_a_write(pair, version, traffic_class=0x68 | ECT0) == {ECT0}
+
+
+@both_versions
+@pytest.mark.parametrize(
+    ("asked", "sent"), [(105, 105), (106, 106), (107, 106), (3, 2), (255, 254)]
+)
+def test_no_traffic_class_goes_out_as_congestion_experienced(pair, version, asked, sent):
+    before = [host.device.counters() for host in pair]
+    with Capture(pair.a) as wire:
+        ends = connected(pair, version=version, traffic_class=asked)
+        for operation in ("write", "read"):
+            transfer(*ends, operation, 8192)
+        transfer(*connected(pair, e.IBV_QPT_UC, version=version, traffic_class=asked), "send", 8192)
+        a, b = (Endpoint(host, e.IBV_QPT_UD, version=version) for host in pair)
+        b.post_recv(200)
+        a.post_datagram(a.ah(b.ip, traffic_class=asked), b.qpn, 100)
+        b.complete()
+    assert {frame.tos for frame in wire.sent()} == {sent}
+    assert {frame.tos for frame in wire.received() if frame.opcode != Op.ACKNOWLEDGE} == {sent}
+    for host, counters in zip(pair, before, strict=True):
+        assert not {"rx_ecn_marked", "tx_cnp"} & set(host.device.changes(counters))
+
+
+def test_the_c_drivers_class_107_is_not_taken_for_congestion(lab):
+    """It sends the class as it is, so all its packets look marked."""
+    pair = lab.pair("c-us")
+    before = pair.b.device.counters()
+    transfer(*connected(pair, traffic_class=107), "write", 1 << 16)
+    changes = pair.b.device.changes(before)
+    assert changes["rx_ecn_marked"] >= 64 and "tx_cnp" not in changes
 
 
 def test_the_switch_makes_packets_ecn_capable(lab, network):

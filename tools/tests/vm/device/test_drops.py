@@ -155,22 +155,26 @@ def test_a_send_with_no_receive_is_answered_not_ready(scripted):
 
 def test_a_packet_ahead_of_its_turn_is_held_and_executed_in_order(scripted):
     end = scripted.endpoint()
-    late = packet(Op.WRITE_ONLY, end.qpn, 1, reth(end.address, end.rkey, 4) + b"last", ack=True)
+    scripted.inject.send(write(end, ack=True))
+    scripted.expect_ack(0)
+    late = packet(Op.WRITE_ONLY, end.qpn, 2, reth(end.address, end.rkey, 4) + b"last", ack=True)
     expect_counted(
         scripted.device, lambda: scripted.inject.send(late), "out_of_seq_request", "rx_held_packets"
     )
-    scripted.wire.expect(lambda frame: frame.body[0] == 0x60 and frame.psn == 0, "a NAK")
-    assert end.memory[:4] == bytes(4)
+    scripted.wire.expect(lambda frame: frame.is_sequence_nak() and frame.psn == 1, "a NAK")
+    assert end.memory[:64] == DATA
 
-    scripted.inject.send(write(end))
-    scripted.wire.expect(lambda frame: frame.body[0] < 0x20 and frame.psn == 1, "an ACK")
+    scripted.inject.send(write(end, psn=1))
+    scripted.expect_ack(2)
     assert end.memory[:64] == b"last" + DATA[4:]
 
 
 def test_the_packets_that_a_qp_holds_are_bounded(scripted):
     end = scripted.endpoint()
     before = scripted.device.counter("rx_hold_overflow")
-    psns = iter(range(1, 1 << 16))
+    scripted.inject.send(write(end, ack=True))
+    scripted.expect_ack(0)
+    psns = iter(range(2, 1 << 16))
 
     def overflowed():
         scripted.inject.send_aggregate(
@@ -178,7 +182,9 @@ def test_the_packets_that_a_qp_holds_are_bounded(scripted):
         )
         return scripted.device.counter("rx_hold_overflow") > before
 
+    held = scripted.device.counter("rx_held_packets")
     wait_until(overflowed, "the hold to overflow", timeout=60)
+    assert scripted.device.counter("rx_held_packets") > held
 
 
 def test_a_misaligned_atomic_is_refused(scripted):

@@ -1,14 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 """The active MTU, and what happens to messages and paths that exceed it."""
 
-import errno
-
 import pytest
 from harness.packets import Capture
 from harness.process import wait_until
-from harness.verbs import GRH_SIZE, Endpoint, connected, pattern
+from harness.verbs import GRH_SIZE, Endpoint, connect, connected, pattern, start_transfer, transfer
 from pyverbs import enums as e
-from pyverbs.pyverbs_error import PyverbsRDMAError
 
 from device.raw_commands import RawQp
 
@@ -104,9 +101,52 @@ def test_a_ud_message_over_the_mtu_never_reaches_the_wire(lab, multicast, kernel
         RawQp(b).set_membership(f"::ffff:{address}", False)
 
 
-def test_a_path_mtu_above_the_active_one_is_refused(pair):
-    a, b = (Endpoint(host) for host in pair)
-    with pytest.raises(PyverbsRDMAError) as refusal:
-        a.connect_to(b.ip, b.qpn, mtu=e.IBV_MTU_2048)
-    assert refusal.value.error_code == errno.EINVAL and a.state() == e.IBV_QPS_INIT
-    a.connect_to(b.ip, b.qpn, mtu=e.IBV_MTU_1024)
+@pytest.mark.parametrize("mtu", (2048, 4096))
+def test_a_path_mtu_above_the_ports_serves_whatever_fits(network, driver, mtu):
+    pair, code = network.pair(driver, driver), mtu.bit_length() - 8
+    for version in (4, 6):
+        a, b = connected(pair, version=version, mtu=code)
+        assert a.qp.query(e.IBV_QP_PATH_MTU)[0].path_mtu == code
+        within_a_device = connected([pair.a, pair.a], version=version, mtu=code)
+        for operation in ("write", "read", "send"):
+            # More than the port's MTU, and less than the netdev's.
+            transfer(a, b, operation, 1400, count=8)
+            transfer(*within_a_device, operation, 20000)
+
+
+@pytest.mark.parametrize("qp_type", (e.IBV_QPT_RC, e.IBV_QPT_UC), ids=("rc", "uc"))
+def test_a_path_mtu_above_the_ports_is_logged_once(network, driver, kernel_log, qp_type):
+    a, b = (Endpoint(host, qp_type) for host in network.pair(driver, driver))
+    a.connect_to(b.ip, b.qpn, mtu=e.IBV_MTU_4096)
+    b.connect_to(a.ip, a.qpn, mtu=e.IBV_MTU_1024)
+    transfer(a, b, "send", 1000, count=4)
+    (line,) = kernel_log.lines("path MTU")
+    assert f"{a.device}: " in line
+
+
+@pytest.mark.debug
+@pytest.mark.parametrize(
+    ("qp_type", "operation", "status"),
+    [
+        pytest.param(e.IBV_QPT_RC, "send", e.IBV_WC_LOC_LEN_ERR, id="rc-send"),
+        pytest.param(e.IBV_QPT_RC, "write", e.IBV_WC_LOC_LEN_ERR, id="rc-write"),
+        pytest.param(e.IBV_QPT_UC, "send", e.IBV_WC_LOC_LEN_ERR, id="uc-send"),
+        pytest.param(e.IBV_QPT_RC, "read", e.IBV_WC_REM_OP_ERR, id="rc-read"),
+    ],
+)
+def test_a_message_whose_packets_do_not_fit_fails_and_says_why(
+    network, driver, kernel_log, qp_type, operation, status
+):
+    pair = network.pair(driver, driver)
+    for version, length in ((4, 1500), (6, 20000)):
+        # With no timeout, nothing but the length can fail it.
+        ends = [Endpoint(host, qp_type, version=version) for host in pair]
+        a, b = connect(*ends, mtu=e.IBV_MTU_4096, timeout=0)
+        transfer(a, b, operation, 1000)
+        before = [end.device.counter("tx_too_long") for end in ends]
+        source, sink = start_transfer(a, b, operation, length)
+        assert a.poll(timeout=10)[0].status == status
+        assert sink.memory[:length] == bytes(length)
+        assert source.device.counter("tx_too_long") > before[ends.index(source)]
+        lines = kernel_log.lines(f"{source.device}: QP {source.qpn}")
+        assert any("does not fit" in line for line in lines), lines

@@ -195,10 +195,12 @@ def test_a_qp_outlives_the_namespace_of_its_address(own_pair, network):
     idle.close()
 
 
-def test_a_smaller_mtu_fails_the_transfer(own_pair):
+def test_a_smaller_mtu_fails_the_transfer(own_pair, kernel_log):
     a, _ = busy(own_pair)
     own_pair.a.set_mtu(700)
     assert last_status(a) == e.IBV_WC_RETRY_EXC_ERR
+    assert any("does not fit" in line for line in kernel_log.lines(f"{a.device}: "))
+    assert a.device.counter("tx_too_long") > 0
 
 
 def test_a_larger_mtu_does_not_disturb_it(own_pair):

@@ -84,6 +84,15 @@ def test_ipv4_packets_may_not_be_fragmented(pair):
     assert all(frame.ip[6] & 0x40 for frame in varied_traffic(pair, 4))
 
 
+def test_every_packet_says_that_its_path_is_migrated(pair):
+    """As hardware's do, when no alternate path is armed."""
+    frames = varied_traffic(pair, 4)
+    with Capture(pair.a) as capture:
+        pair.set_offloads(True)
+        transfer(*connected(pair, e.IBV_QPT_UC, version=6), "send", 3000)
+    assert {frame.migrated for frame in frames + capture.frames()} == {True}
+
+
 def test_tshark_finds_nothing_malformed(pair, tmp_path):
     pair.set_offloads(False)
     with Capture(pair.a) as capture:
