@@ -11,36 +11,19 @@ import pytest
 from harness import programs, recipes
 from harness.packets import Capture
 from harness.process import Failure, run, wait_until
-from harness.verbs import Endpoint, connect, finish_transfer, start_transfer, transfer
+from harness.verbs import Endpoint, connect, finish_transfer, start_transfer
 from pyverbs import enums as e
 
-UPPER = ("198.51.100.1", "198.51.100.2")
+from device.uppers import KINDS, UPPER, add_upper, exchange
+
 NOBODY = ("setpriv", "--reuid", 65534, "--regid", 65534, "--clear-groups")
 DEFAULT_MEMLOCK = ("prlimit", f"--memlock={8 << 20}")
-
-
-def exchange(a, b, **route):
-    connect(a, b, **route)
-    for operation in ("write", "read", "send"):
-        transfer(a, b, operation, 20000)
 
 
 def use_upper_addresses(pair):
     ends = [Endpoint(host, address=ip) for host, ip in zip(pair, UPPER, strict=True)]
     exchange(*ends)
     programs.rping(pair.a, pair.b, UPPER[1])
-
-
-def add_upper(pair, *creation):
-    for host, address in zip(pair, UPPER, strict=True):
-        host.ip(*creation, "link set upper up", f"address add {address}/24 dev upper")
-
-
-KINDS = {
-    "vlan": ["link add upper link eth0 type vlan id 7"],
-    "macvlan": ["link add upper link eth0 type macvlan mode bridge"],
-    "bridge": ["link add upper type bridge", "link set eth0 master upper"],
-}
 
 
 @pytest.mark.parametrize("kind", ("vlan", "macvlan"))

@@ -142,3 +142,13 @@ def test_unloading_us_leaves_the_c_drivers_devices(network, lab):
     lab.unload()
     assert not ours.a.device.exists() and port_is_free(ours.a)
     transfer(*connected(theirs), "write", 5000)
+
+
+def test_the_node_description_can_be_written(network, driver):
+    pair = network.pair(driver, driver)
+    own, other = (host.device.path / "node_desc" for host in pair)
+    untouched = other.read_text()
+    for text in ("storage node 7", "x" * 64, "y"):
+        own.write_text(text)
+        assert own.read_text() == f"{text}\n"
+    assert other.read_text() == untouched
