@@ -8,6 +8,7 @@
 #define QUEUE_DEPTH 64
 #define MAX_SGE 4
 #define MAX_INLINE 256
+#define FIRST_PSN 0xfffff0
 #define UD_QKEY 0x1234
 #define PATIENCE (20 * HZ)
 #define REMOTE_ACCESS \
@@ -99,6 +100,9 @@ int scenario_invalidate(struct run *run);
 int scenario_registration_limit(struct run *run);
 int scenario_remote_dma_region(struct run *run);
 int scenario_hold_keys(struct run *run);
+
+/* user_memory.c */
+int scenario_user_region(struct run *run);
 
 /* contexts.c */
 int scenario_drain(struct run *run);

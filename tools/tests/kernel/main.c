@@ -30,6 +30,7 @@ static const struct scenario {
 	{ "registration_limit", scenario_registration_limit },
 	{ "remote_dma_region", scenario_remote_dma_region },
 	{ "hold_keys", scenario_hold_keys },
+	{ "user_region", scenario_user_region },
 	{ "drain", scenario_drain },
 	{ "handler", scenario_handler },
 	{ "interrupts_off", scenario_interrupts_off },

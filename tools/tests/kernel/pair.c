@@ -5,7 +5,6 @@
 
 #include "consumer.h"
 
-#define FIRST_PSN 0xfffff0
 #define REGION_PAGES 64
 
 /* Stores a verb's object, or leaves the field NULL and fails. */

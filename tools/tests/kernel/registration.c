@@ -173,7 +173,10 @@ int scenario_remote_dma_region(struct run *run)
 	return 0;
 }
 
-/* Reports keys of the first device that stay valid, for a page of this module's own. */
+/*
+ * Reports keys of the first device that stay valid, for a page of this module's own,
+ * and the QP that reaches it.
+ */
 int scenario_hold_keys(struct run *run)
 {
 	struct end *a = &run->a;
@@ -183,5 +186,6 @@ int scenario_hold_keys(struct run *run)
 	TRY(expose(run, a, PAGE_SIZE, FULL_ACCESS));
 	report(run, "address=%llu\ndma_key=%u\nregistered_key=%u\n", a->mr->iova,
 	       a->pd->local_dma_lkey, a->mr->rkey);
+	report(run, "qpn=%u\nexpected_psn=%u\n", a->qp->qp_num, FIRST_PSN);
 	return 0;
 }

@@ -2,6 +2,9 @@
 import re
 
 import pytest
+from harness.process import run
+
+from verbs.kernel_modules import loaded
 
 
 def seeds(text):
@@ -25,3 +28,10 @@ def wire(lab):
     pair.set_faults(None)
     yield pair
     pair.set_faults(None)
+
+
+@pytest.fixture(scope="module")
+def consumer_module():
+    run("modprobe", "ib_core")
+    with loaded("verbs_consumer"):
+        yield

@@ -1,48 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 """Verbs called from the kernel, by the scenarios of tools/tests/kernel."""
 
-import contextlib
-import os
-from pathlib import Path
-
 import pytest
-from harness.process import run
 from pyverbs import enums as e
 from pyverbs.wr import SGE, SendWR
 
-from verbs.support import BUILT, Remote, joined
+from verbs.kernel_modules import holding, scenario
+from verbs.support import Remote, joined
 
-pytestmark = pytest.mark.debug
+pytestmark = [pytest.mark.debug, pytest.mark.usefixtures("consumer_module")]
 every_type = pytest.mark.parametrize("qp_type", ["rc", "uc", "ud"])
 with_and_without_srq = pytest.mark.parametrize("srq", [0, 1], ids=["rq", "srq"])
 
-DEBUGFS = Path("/sys/kernel/debug")
 POLL_CONTEXTS = {"softirq": 0, "workqueue": 1, "direct": 3}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def consumer_module():
-    flavour = "debug" if os.uname().release.endswith("-debug") else "stock"
-    run("modprobe", "ib_core")
-    run("insmod", BUILT / f"kernel-{flavour}/verbs_consumer.ko")
-    yield
-    run("rmmod", "verbs_consumer")
-
-
-@contextlib.contextmanager
-def holding(hosts, name, qp_type="rc", first=0, second=0, version=4):
-    """Runs a scenario, and gives the figures that it reports while its objects still exist."""
-    devices = " ".join(f"{host.device} {host.gid_index(version)}" for host in hosts)
-    with open(DEBUGFS / "verbs_consumer", "r+b", buffering=0) as control:
-        control.write(f"{name} {devices} {qp_type} {first} {second}".encode())
-        *lines, verdict = control.read(4096).decode().splitlines()
-        assert verdict == "passed", "\n".join(lines)
-        yield {key: int(value) for key, value in (line.split("=") for line in lines)}
-
-
-def scenario(*arguments, **options):
-    with holding(*arguments, **options) as figures:
-        return figures
 
 
 @every_type
@@ -79,6 +49,13 @@ def test_fast_registration(pair, page_size):
     assert page_size < 4096 or scenario(pair, "port")["page_size_cap"] & page_size
     for offset in (0, page_size // 2 + 3, page_size - 1):
         scenario(pair, "fast_registration", "rc", page_size, offset)
+
+
+@pytest.mark.parametrize(
+    ("on_demand", "prefetch"), [(0, 0), (1, 0), (1, 1)], ids=["pinned", "on demand", "prefetched"]
+)
+def test_a_region_over_the_callers_memory(pair, on_demand, prefetch):
+    scenario(pair, "user_region", "rc", on_demand, prefetch)
 
 
 def test_the_longest_fast_registration(pair):

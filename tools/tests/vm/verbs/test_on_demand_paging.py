@@ -6,36 +6,21 @@ import ctypes
 import mmap
 import os
 import re
-from pathlib import Path
 
 import pytest
+from harness.cgroup import Cgroup
 from harness.process import wait_until
-from harness.verbs import ALL_ACCESS, pattern
+from harness.verbs import pattern
 from pyverbs import enums as e
-from pyverbs.mr import MR
 from pyverbs.wr import SGE
 
+from verbs.on_demand import PAGE, SIZE, unpin
 from verbs.support import End, Remote, each_type, ends, huge_pages, join, joined, run_program
 
 pytestmark = pytest.mark.debug
 both_kinds = pytest.mark.parametrize("kind", ["explicit", "implicit"])
 
-PAGE, SIZE = mmap.PAGESIZE, 1 << 16
 MEMFD_SECRET = 447
-ON_DEMAND = ALL_ACCESS | e.IBV_ACCESS_ON_DEMAND
-
-
-def unpin(end, kind, start=0, memory=None):
-    """Gives an end memory that nothing has touched, in an on-demand region."""
-    end.pinned = end.memory, end.mr
-    end.memory = memory or mmap.mmap(-1, SIZE, flags=mmap.MAP_PRIVATE)
-    end.address = ctypes.addressof(ctypes.c_char.from_buffer(end.memory))
-    if kind == "implicit":
-        end.mr = MR(end.pd, access=ON_DEMAND, implicit=True)
-    else:
-        end.mr = MR(end.pd, SIZE - start, ON_DEMAND, address=end.address + start)
-    end.rkey = end.mr.rkey
-    return end
 
 
 def test_capabilities(pair):
@@ -165,16 +150,9 @@ def test_secret_memory_is_out_of_reach(pair, kind):
 @pytest.fixture
 def charges():
     """Puts this process in a cgroup of its own, and gives a reader of that group's memory.stat."""
-    root = Path("/sys/fs/cgroup")
-    (root / "cgroup.subtree_control").write_text("+memory")
-    group = root / "on_demand"
-    group.mkdir()
-    (group / "cgroup.procs").write_text("0")
-    yield lambda name: int(
-        re.search(rf"^{name} (\d+)", (group / "memory.stat").read_text(), re.M)[1]
-    )
-    (root / "cgroup.procs").write_text("0")
-    group.rmdir()
+    with Cgroup("on_demand") as group, group.entered():
+        statistics = group.path / "memory.stat"
+        yield lambda name: int(re.search(rf"^{name} (\d+)", statistics.read_text(), re.M)[1])
 
 
 def test_what_faults_allocate_is_charged_to_the_process(pair, charges):
