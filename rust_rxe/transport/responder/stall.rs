@@ -96,9 +96,9 @@ impl Responder {
         cx.host.count(Counter::RnrSent);
         stall.is_owed = false;
         self.stall = Some(stall);
+        // It acknowledges all before it. What is held stays: a page that had to wait for the peer's
+        // retry might be gone again by then, every time.
         if stall.psn == self.psn {
-            // The peer may give up now, and then the request must not take effect.
-            self.await_retry(cx.host);
             self.owed = Owed::Nothing;
         }
         Ok(())

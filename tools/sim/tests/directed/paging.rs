@@ -96,3 +96,16 @@ fn probes_start_once_a_response_that_was_dropped_has_measured_the_round_trip() {
     assert_eq!(world.finish(), [Status::Success; 2]);
     assert!(world.memories_agree(8));
 }
+
+#[test]
+fn a_page_is_used_when_it_arrives_and_not_only_when_the_peer_retries() {
+    for case in CASES {
+        let mut world = warm_pair_with(|_| {});
+        stall(&mut world, 1, case);
+        world.run_until(400 * MILLISECOND);
+        world.ring(1).host.absent = 0..0;
+        // It may be taken away again long before the RNR wait is over.
+        world.run_until(405 * MILLISECOND);
+        assert_eq!(world.host(0).send_completions.len(), 1, "{case:?}");
+    }
+}
