@@ -365,7 +365,10 @@ impl Expire for Qp {
 
 impl Drained for Qp {
     fn drained(this: &Arc<Self>) {
-        this.run_later();
+        // This CPU is emptying the queue. A sender on another would empty it too, and veth would
+        // then deliver from both, out of order.
+        let queue = &this.device().stack.queues.softirq;
+        let _ = queue.enqueue::<_, HAND_OVER>(this.clone());
     }
 }
 
