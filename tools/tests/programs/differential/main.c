@@ -53,6 +53,7 @@ static bool agrees(const struct program *program, const struct pairing *pairing)
 	apply_rules(program, pairing, &expected);
 	run(program, pairing, &expected, true, &trace);
 	forgive_repeated_events(program, pairing, &trace);
+	forgive_partial_reads(program, pairing, reference_memory);
 	has_timed_out |= trace.timed_out;
 	if (pairing == pairings)
 		note_coverage(program, &trace);

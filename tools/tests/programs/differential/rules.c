@@ -259,6 +259,7 @@ static struct rule {
 } rules[] = {
 #define RULE(function, where) { .name = #function, .apply = function, .scope = where }
 	{ .name = "one_last_wqe_event", .scope = AFTER_RUN },
+	{ .name = "read_in_parts", .scope = AFTER_RUN },
 	RULE(bad_lkey_status, EACH_COMPLETION),
 	RULE(bad_bind_status, EACH_COMPLETION),
 	RULE(bad_receive_status, EACH_COMPLETION),
@@ -279,7 +280,7 @@ static struct rule {
 	RULE(established_event, EACH_STEP),
 	RULE(unasked_drain_event, EACH_STEP),
 	RULE(exact_read_depth, EACH_STEP),
-}, *const one_last_wqe_event = rules;
+}, *const one_last_wqe_event = rules, *const read_in_parts = rules + 1;
 
 static void apply_in(enum scope scope, struct subject *s)
 {
@@ -324,6 +325,27 @@ void forgive_repeated_events(const struct program *program, const struct pairing
 			if (!pairing->hosts[end]->is_ours && *count)
 				one_last_wqe_event->count += replace(count, *count, 1);
 		}
+	}
+}
+
+/* Where a long read is cut depends on the window, so the buffers of a refused one are rewritten. */
+void forgive_partial_reads(const struct program *program, const struct pairing *pairing,
+			   uint8_t (*reference)[MEMORY_SIZE])
+{
+	for (int id = 0; id < program->request_count && !read_in_parts->is_disabled; id++) {
+		const struct request *request = &program->requests[id];
+		struct host *host = pairing->hosts[request->end];
+
+		if (!host->is_ours || request->opcode != IBV_WR_RDMA_READ ||
+		    request->fault != BAD_RANGE || request->remote.offset >= TARGET_SIZE)
+			continue;
+		for (int i = 0; i < request->span_count; i++) {
+			const struct span *span = &request->spans[i];
+
+			memcpy(host->memory + span->offset, reference[request->end] + span->offset,
+			       span->length);
+		}
+		read_in_parts->count++;
 	}
 }
 

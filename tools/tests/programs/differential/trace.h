@@ -76,6 +76,8 @@ void apply_rules(const struct program *program, const struct pairing *pairing,
 		 struct trace *expected);
 void forgive_repeated_events(const struct program *program, const struct pairing *pairing,
 			     struct trace *trace);
+void forgive_partial_reads(const struct program *program, const struct pairing *pairing,
+			   uint8_t (*reference)[MEMORY_SIZE]);
 bool disable_rule(const char *name);
 void print_rule_counts(void);
 
