@@ -329,6 +329,11 @@ class Network:
         for host, netdev in zip((a, b), _cards(card), strict=True):
             run("ip", "link", "set", netdev, "netns", host, "name", host.netdev)
             host.ip(f"link set {host.netdev} address {host.mac} mtu {mtu}")
+            # On a busy machine, Intel's cards overflow their default ring, which is shorter than a
+            # window, and fq_codel finds its queue too slow. virtio-net waits for its receiver.
+            if card != "virtio_net":
+                host.run("ethtool", "-G", host.netdev, "rx", 4096)
+            host.shape("pfifo limit 1000")
         a.configure(b)
         b.configure(a)
         for host in (a, b):
