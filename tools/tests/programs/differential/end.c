@@ -28,6 +28,31 @@ static void move(struct end *end, struct ibv_qp_attr *attr, enum ibv_qp_state st
 	TRY(ibv_modify_qp(end->qp, attr, IBV_QP_STATE | mask));
 }
 
+static enum ibv_qp_state state_of(struct end *end)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	TRY(ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init));
+	return attr.qp_state;
+}
+
+/*
+ * The C driver posts an error completion, and only then sets the error state. A reset between the
+ * two is undone. That reset has waited for the task, so a second one holds.
+ */
+void reset_end(struct end *end)
+{
+	struct ibv_qp_attr attr = {};
+
+	move(end, &attr, IBV_QPS_RESET, 0);
+	if (!end->host->is_ours && state_of(end) == IBV_QPS_ERR) {
+		puts("The C driver undid a reset");
+		move(end, &attr, IBV_QPS_RESET, 0);
+	}
+	CHECK_EQUAL(state_of(end), IBV_QPS_RESET);
+}
+
 void connect_end(struct end *end, const struct connection *connection, int index)
 {
 	const struct side *side = &connection->sides[index];

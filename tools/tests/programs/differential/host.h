@@ -52,6 +52,7 @@ bool keep_waiting(struct wait *wait);
 /* end.c */
 void create_end(struct end *end, const struct program *program, int index);
 void connect_end(struct end *end, const struct connection *connection, int index);
+void reset_end(struct end *end);
 void destroy_end(struct end *end);
 
 /* post.c */

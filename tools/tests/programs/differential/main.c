@@ -82,6 +82,7 @@ int main(int argc, char **argv)
 	seed = strtoul(options[0], NULL, 10);
 	last = strtoul(options[1], NULL, 10);
 	setlinebuf(stdout);
+	atexit(say_where_it_stopped);
 	for (int i = 0; i < HOSTS; i++)
 		open_host(&hosts[i], argv + 1 + i * HOST_WORDS, i < ENDS);
 

@@ -11,6 +11,17 @@ struct runner {
 	struct observer observers[ENDS];
 };
 
+static const struct runner *running;
+static const char *running_pairing;
+
+/* A call that fails ends the process. */
+void say_where_it_stopped(void)
+{
+	if (running)
+		printf("Seed %u, %s: stopped at step %d\n", running->program->seed, running_pairing,
+		       running->trace->steps_done);
+}
+
 static void clear(const struct program *program, struct trace *trace)
 {
 	trace->steps_done = 0;
@@ -145,7 +156,7 @@ static bool reset(struct runner *runner, int step)
 		return false;
 	has_completions(runner, step);
 	EACH_END(end)
-		move(&runner->ends[end], IBV_QPS_RESET, false);
+		reset_end(&runner->ends[end]);
 	/* A reset waits for the C driver's tasks, so it has now raised all that it ever will. */
 	has_events(runner, step);
 	has_completions(runner, step);
@@ -199,6 +210,8 @@ void run(const struct program *program, const struct pairing *pairing, const str
 	};
 
 	clear(program, trace);
+	running = &runner;
+	running_pairing = pairing->name;
 	EACH_END(i) {
 		struct end *end = &runner.ends[i];
 
@@ -213,10 +226,11 @@ void run(const struct program *program, const struct pairing *pairing, const str
 		trace->steps_done++;
 	if (trace->steps_done < program->step_count) {
 		EACH_END(i)
-			move(&runner.ends[i], IBV_QPS_RESET, false);
+			reset_end(&runner.ends[i]);
 		EACH_END(i)
 			discard_leftovers(runner.ends[i].host);
 	}
 	EACH_END(i)
 		destroy_end(&runner.ends[i]);
+	running = NULL;
 }

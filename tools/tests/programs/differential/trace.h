@@ -51,6 +51,7 @@ struct pairing {
 };
 
 /* run.c */
+void say_where_it_stopped(void);
 void predict(const struct program *program, struct trace *due);
 void run(const struct program *program, const struct pairing *pairing, const struct trace *due,
 	 bool knows_statuses, struct trace *trace);

@@ -129,5 +129,7 @@ def test_a_difference_without_a_rule_is_reported(differential, rule, complaint):
 @pytest.mark.soak
 @pytest.mark.soak_differential
 @pytest.mark.timeout(0)
-def test_many_programs(differential, request):
-    expect_agreement(differential, request.config.option.seeds)
+def test_many_programs(differential, request, capsys):
+    output = expect_agreement(differential, request.config.option.seeds)
+    with capsys.disabled():
+        print(output)
