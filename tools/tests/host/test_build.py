@@ -42,7 +42,8 @@ def test_debians_headers_lack_the_metadata(checkout):
 
 
 def test_a_tree_built_by_another_rustc(checkout, tmp_path):
-    config = 'CONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT="rustc 1.1.0 (other)"\n'
+    config = (MINIMAL / ".config").read_text()
+    config = re.sub("(RUSTC_VERSION_TEXT=).*", r'\1"rustc 1.1.0 (other)"', config)
     message = refusal(checkout, KDIR=tree(tmp_path / AWKWARD, config, metadata=True))
     ours = subprocess.check_output(["rustc", "--version"], text=True).strip()
     assert "another rustc, 'rustc 1.1.0 (other)'" in message and ours in message
