@@ -10,6 +10,17 @@ option() { sed -n "s/^CONFIG_$2=\"\?\([^\"]*\)\"\?\$/\1/p" -- "$1/.config"; }
 # Prints 7.3 for 7.3.8+deb13-amd64.
 series_of() { [[ ! $1 =~ ^[0-9]+\.[0-9]+ ]] || echo "${BASH_REMATCH[0]}"; }
 
+# Prints the folder of a tree's Rust metadata, or fails. Ubuntu has it in a package beside the
+# headers, and the link to it dangles for an HWE kernel.
+find_metadata() {
+	local tree folder
+	tree=$(realpath -m -- "$1")
+	for folder in "$tree/rust" "${tree%/*}"/linux*-lib-rust-"${tree##*/linux-headers-}/rust"; do
+		[ ! -f "$folder/libkernel.rmeta" ] || { echo "$folder" && return; }
+	done
+	return 1
+}
+
 # Usage: require_series RELEASE
 require_series() {
 	local series

@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
-# Finds the tools that built a kernel. Needs lib.sh and kernel-config.sh.
+# Finds the tools that built a kernel. Needs lib.sh.
 #
 # Each find_ function takes the kernel's tree, and prints a command or fails.
+
+# shellcheck source=scripts/kernel-config.sh
+. "$(dirname "${BASH_SOURCE[0]}")/kernel-config.sh"
 
 version_of() { "$1" --version 2>/dev/null | sed -n 1p; }
 
@@ -42,13 +45,13 @@ find_bindgen() {
 }
 
 # Prints the name that `uname -m` gives the tree's architecture.
-machine_of() { if [ "$(option "$1" ARM64)" = y ]; then echo aarch64; else echo x86_64; fi; }
+tree_machine() { if [ "$(option "$1" ARM64)" = y ]; then echo aarch64; else echo x86_64; fi; }
 
 cross_prefix() {
 	if [ -n "${CROSS_COMPILE:-}" ]; then
 		echo "$CROSS_COMPILE"
-	elif [ "$(machine_of "$1")" != "$(uname -m)" ]; then
-		echo "$(machine_of "$1")-linux-gnu-"
+	elif [ "$(tree_machine "$1")" != "$(uname -m)" ]; then
+		echo "$(tree_machine "$1")-linux-gnu-"
 	fi
 }
 
@@ -61,7 +64,7 @@ find_gcc() {
 	named=$(option "$1" CC_VERSION_TEXT | cut -d' ' -f1)
 	candidates=("${prefix}gcc" "${prefix}gcc-$series")
 	# Kbuild warns unless the name is the same too.
-	[[ -n ${CROSS_COMPILE:-} || ! $named =~ ^$(machine_of "$1")-linux-gnu-gcc(-[0-9]+)?$ ]] ||
+	[[ -n ${CROSS_COMPILE:-} || ! $named =~ ^$(tree_machine "$1")-linux-gnu-gcc(-[0-9]+)?$ ]] ||
 		candidates=("$named" "${candidates[@]}")
 	first_with_version "*) $series.*" "${candidates[@]}" ||
 		{ [[ $named != *gcc-[0-9]* || -n ${CROSS_COMPILE:-} ]] && first_with_version '?*' "${prefix}gcc"; }
@@ -79,10 +82,10 @@ require_plain() {
 # Sets the array `tools` to the arguments that make Kbuild use them. Usage: choose_tools TREE NAME
 choose_tools() {
 	local tree=$1 name=$2 arch rustc bindgen prefix gcc found
-	case $(machine_of "$tree"):${ARCH:-} in
+	case $(tree_machine "$tree"):${ARCH:-} in
 	x86_64: | x86_64:x86 | x86_64:x86_64 | x86_64:amd64) arch=x86 ;;
 	aarch64: | aarch64:arm64 | aarch64:aarch64) arch=arm64 ;;
-	*) die "ARCH is '$ARCH', but $name is for $(machine_of "$tree")" ;;
+	*) die "ARCH is '$ARCH', but $name is for $(tree_machine "$tree")" ;;
 	esac
 	if ! rustc=$(find_rustc "$tree"); then
 		found=$(version_of "${RUSTC:-rustc}") || found=missing
