@@ -3,16 +3,20 @@
 # The commands of the project; `make help` lists them. Kbuild describes the module itself.
 
 # What a user supplies reaches the scripts through the environment, and is never expanded.
-inputs := CMD DIR INSTALL_MOD_PATH KDIR KERNEL MIRROR MODULE ONLY PACKAGES ROUNDS SEEDS TEST TIME VECTORS
+inputs := CMD DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES ROUNDS SEEDS TEST TIME VECTORS
 $(foreach name,$(inputs),$(eval override export $(name) := $$(value $(name))))
 MAKEOVERRIDES :=
+# Many environments set ARCH for something else.
+override export VM_ARCH := $(if $(findstring command,$(origin ARCH)),$(value ARCH))
+override export ARCH := $(VM_ARCH)
 
 in-root := scripts/in-root
+kernel := "$$(scripts/kernel-name)"
 vectors := $(if $(VECTORS),--bind "$$VECTORS" /mnt/vectors.tsv)
 
 .NOTPARALLEL:
-.PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host lint \
-	soak soak-teardown soak-differential fuzz bench deb doc rust-analyzer
+.PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host \
+	test-kernels lint soak soak-teardown soak-differential fuzz bench deb doc rust-analyzer
 
 module: ## Build rust_rxe.ko for the running kernel, or for KDIR=<prepared tree>
 	@scripts/native build
@@ -27,33 +31,40 @@ uninstall: ## Remove it again
 	@scripts/native uninstall
 
 demo: ## Set everything up, boot a virtual machine, and move data between two hosts
-	@scripts/setup demo
-	@scripts/vm-module stock
-	@$(in-root) scripts/vm --timeout 600 -- scripts/two-hosts scripts/demo
+	@scripts/setup vm
+	@scripts/vm-module $(kernel)
+	@$(in-root) scripts/vm --kernel $(kernel) --timeout 600 -- scripts/two-hosts scripts/demo
 
 shell: ## Open a shell in that machine; takes DIR and PACKAGES as `run` does
 	@scripts/run --terminal
 
-run: ## Run CMD='...' there, in your folder DIR, with Debian's PACKAGES='...'
+run: ## Run CMD='...' there, in your folder DIR, with Debian's PACKAGES='...'; takes KERNEL and ARCH
 	@scripts/run
 
 test: ## Run the linters, the host tests and the in-VM tests; TEST=<name> picks in-VM tests
 test-all: ## The same, with the long runs and the full cross-products
 test test-all:
-	@scripts/setup demo test deb
-	@scripts/vm-module stock
+	@scripts/setup demo vm test deb
+	@scripts/vm-module $(kernel)
 ifeq ($(TEST),)
+	@[ $(kernel) = stock ] || MODULE= scripts/vm-module stock
 	@$(in-root) scripts/check lint
 	@$(in-root) $(vectors) scripts/check cargo $(if $(VECTORS),/mnt/vectors.tsv)
 	@[ $@ = test ] || $(in-root) tools/sim/plant-faults
 	@$(in-root) --admin scripts/check commands $@
 endif
-	@$(in-root) scripts/check vm $@ "$$TEST"
+	@$(in-root) scripts/check vm $(kernel) $@ "$$TEST"
+ifeq ($(TEST),)
+	@scripts/test-kernels --quick
+endif
+
+test-kernels: ## Run the in-VM tests on each kernel and architecture, or on ONLY='...', JOBS=<count> at once
+	@scripts/test-kernels
 
 test-debug: ## Run in-VM tests on a kernel with KASAN, lockdep, kmemleak and fault injection
 	@scripts/setup demo test debug
 	@scripts/vm-module debug
-	@$(in-root) scripts/check vm $@ "$$TEST"
+	@$(in-root) scripts/check vm debug $@ "$$TEST"
 
 test-host: ## Run only the Rust tests that need no kernel; VECTORS=<file> adds captured frames
 	@scripts/setup demo test
@@ -68,14 +79,14 @@ soak: ## Run the simulator over a million seeds, or SEEDS=<count>
 	@$(in-root) env -C tools cargo run --locked --release -p sim --bin soak -- $(if $(SEEDS),"$$SEEDS")
 
 soak-teardown: ## Race teardown against itself and against creation for 1,000 rounds, in the VM
-	@scripts/setup demo test
-	@scripts/vm-module stock
-	@$(in-root) scripts/check vm $@
+	@scripts/setup demo vm test
+	@scripts/vm-module $(kernel)
+	@$(in-root) scripts/check vm $(kernel) $@
 
 soak-differential: ## Compare with the C driver on 20,000 programs, or SEEDS=<count> or <first>-<last>
-	@scripts/setup demo test
-	@scripts/vm-module stock
-	@$(in-root) scripts/check vm $@ "" "$$SEEDS"
+	@scripts/setup demo vm test
+	@scripts/vm-module $(kernel)
+	@$(in-root) scripts/check vm $(kernel) $@ "" "$$SEEDS"
 
 fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test

@@ -7,6 +7,9 @@ cache=${RUST_RXE_CACHE:-/var/cache/rust_rxe}
 # shellcheck disable=SC2034 # used by the scripts that source this file
 root=$cache/root
 
+# shellcheck disable=SC2034
+readonly stock_series=7.3 not_offered_status=69
+
 say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
 
 die() {
@@ -23,7 +26,7 @@ become_root() {
 	sudo -n true 2>/dev/null || say "sudo is needed to $reason"
 	exec sudo --preserve-env=http_proxy,https_proxy,no_proxy,TERM \
 		env RUST_RXE_CACHE="$cache" RUST_RXE_USER="$(id -u):$(id -g)" \
-		KERNEL="${KERNEL:-}" MIRROR="${MIRROR:-}" "$checkout/scripts/${0##*/}" "$@"
+		KERNEL="${KERNEL:-}" VM_ARCH="${VM_ARCH:-}" MIRROR="${MIRROR:-}" "$checkout/scripts/${0##*/}" "$@"
 }
 
 # Usage: wait_for WHAT COMMAND...
@@ -34,3 +37,13 @@ wait_for() {
 		sleep 0.05
 	done
 }
+
+# An architecture goes by Debian's name, amd64 or arm64.
+host_arch() { uname -m | sed 's/^x86_64$/amd64/; s/^aarch64$/arm64/'; }
+
+machine_of() { sed 's/^amd64$/x86_64/; s/^arm64$/aarch64/' <<<"$1"; }
+
+arch_of_kernel() { grep -oE 'amd64|arm64' <<<"$1" || host_arch; }
+
+# Where a guest's files are in the build root: nowhere special, if its architecture is the host's.
+guest_root() { [ "$1" = "$(host_arch)" ] || echo "/opt/rust_rxe/guest-$1"; }

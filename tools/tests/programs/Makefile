@@ -4,6 +4,15 @@
 O ?= ../../../results/programs
 CFLAGS := -O2 -g -Wall -Wextra -Werror -D_GNU_SOURCE -pthread
 
+# For another architecture, with the libraries of that guest.
+ifdef SYSROOT
+CC := $(TRIPLET)-gcc --sysroot=$(SYSROOT)
+mpi := $(SYSROOT)/usr/lib/$(TRIPLET)/openmpi
+export OMPI_CC := $(CC)
+export OMPI_CPPFLAGS := -I$(mpi)/include
+export OMPI_LDFLAGS := -L$(mpi)/lib -Wl,--allow-shlib-undefined
+endif
+
 # Any other file here is a verbs program of its own.
 others := pair.c mad_transfer.c mpi_exchange.c
 verbs := $(patsubst %.c,$(O)/%,$(filter-out $(others),$(wildcard *.c)))

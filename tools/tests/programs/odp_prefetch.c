@@ -13,9 +13,8 @@
 
 #include "pair.h"
 
-#define PAGE 4096
-#define PART_PAGES 16
-#define PART (PART_PAGES * PAGE)
+#define PART (64 << 10)
+#define PART_PAGES (PART / getpagesize())
 
 enum part { FOR_READ, FOR_WRITE, IN_BACKGROUND, WITHOUT_FAULT, NEVER_NAMED, PARTS };
 

@@ -3,6 +3,7 @@ import contextlib
 from pathlib import Path
 
 import pytest
+from harness.features import need_c_driver_in_a_namespace
 from harness.process import run, wait_until
 
 from consumers.fabric import Fabric
@@ -10,6 +11,8 @@ from consumers.fabric import Fabric
 
 @pytest.fixture
 def fabric(lab, network, pairing):
+    if pairing != "us-us":
+        need_c_driver_in_a_namespace()
     with contextlib.closing(Fabric(lab, network, pairing)) as fabric:
         yield fabric
 

@@ -92,6 +92,7 @@ def survive(host, fabric, disk, report, *disruptions):
     compare_blocks(fabric, host.disk, disk)
 
 
+@pytest.mark.short
 def test_fio_verifies_at_depth_128(host, fabric, disk, tmp_path):
     start_fio(host, tmp_path / "report").wait(150)
     job = check_report(tmp_path / "report")

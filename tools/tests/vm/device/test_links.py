@@ -6,6 +6,7 @@ import socket
 
 import pytest
 from harness import programs
+from harness.features import c_driver_has_namespaces
 from harness.kernel import RUST, C, is_loaded
 from harness.packets import ROCE_PORT
 from harness.process import run, wait_until
@@ -85,7 +86,18 @@ def test_several_devices_in_one_namespace(network, driver):
     transfer(*second, "read", 5000)
 
 
-def test_a_device_in_the_initial_namespace(network, driver):
+@pytest.fixture
+def without_the_c_driver(lab):
+    """An older one holds the initial namespace's port for as long as it is loaded."""
+    lab.clear()
+    run("modprobe", "-r", "rdma_rxe")
+    yield
+    run("modprobe", "-r", "rdma_rxe")
+
+
+@pytest.mark.short
+@pytest.mark.parametrize("initial", (RUST, C))
+def test_a_device_in_the_initial_namespace(without_the_c_driver, lab, network, driver, initial):
     peer, _ = network.pair(None, None)
     peer.ip(
         "link add eth1 up type veth peer name initial0 netns 1",
@@ -94,14 +106,34 @@ def test_a_device_in_the_initial_namespace(network, driver):
     run("ip", "link", "set", "initial0", "up")
     run("ip", "address", "add", "198.51.100.1/24", "dev", "initial0")
     peer.add_device(driver, "eth1").gid_index("198.51.100.2")
-    run("rdma", "link", "add", "initial", "type", driver, "netdev", "initial0")
+    lab.module.provide(initial)
+    run("rdma", "link", "add", "initial", "type", initial, "netdev", "initial0")
     try:
-        server = peer.start("rping", "-s", "-a", "198.51.100.2", "-p", 7175, "-C", 3)
+        ping = ("rping", "-a", "198.51.100.2", "-p", 7175, "-C", 3, "-S", 30000, "-V")
+        server = peer.start(*ping, "-s")
         server.wait_for(lambda: programs.listens_on_cm(peer, 7175), "a listener")
-        output = run("rping", "-c", "-a", "198.51.100.2", "-p", 7175, "-C", 3, "-V", "-v").output
-        assert output.count("ping data") == 3
+        assert run(*ping, "-c", "-v").output.count("ping data") == 3
+        server.wait()
     finally:
         run("rdma", "link", "delete", "initial")
+        run("ip", "link", "delete", "initial0")
+
+
+@pytest.mark.short
+def test_a_c_driver_that_is_only_loaded(without_the_c_driver, lab, kernel_log):
+    lab.module.provide(RUST)
+    lab.module.provide(C)
+    run("ip", "link", "add", "initial0", "up", "type", "veth", "peer", "name", "initial1")
+    add = ("rdma", "link", "add", "initial", "type", RUST, "netdev", "initial0")
+    try:
+        if not c_driver_has_namespaces():
+            assert "Address already in use" in run(*add, check=False).output
+            assert any("rmmod rdma_rxe" in line for line in kernel_log.lines("UDP port 4791"))
+            run("rmmod", "rdma_rxe")
+        run(*add)
+        run("rdma", "link", "delete", "initial")
+    finally:
+        run("ip", "link", "delete", "initial0")
 
 
 def test_a_link_is_refused_while_the_c_driver_holds_the_port(network, lab, kernel_log):

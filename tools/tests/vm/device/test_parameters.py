@@ -10,6 +10,7 @@ LIMITS = (*COUNTS, "max_qp_rd_atom", "max_sge", "max_inline_data")
 SWITCHES = ("batching", "nic_segmentation", "ecn", "replace_rxe")
 
 
+@pytest.mark.short
 def test_modinfo(lab):
     def field(name):
         return run("modinfo", "-F", name, lab.module.path).output.splitlines()
@@ -19,6 +20,7 @@ def test_modinfo(lab):
     assert {line.split(":")[0] for line in field("parm")} == {*LIMITS, "max_gid", *SWITCHES}
 
 
+@pytest.mark.short
 def test_lowered_limits_are_advertised(lab, network):
     lowered = {name: 10 + index for index, name in enumerate(LIMITS) if name != "max_inline_data"}
     lab.reload(**lowered, max_gid=9)
@@ -29,6 +31,7 @@ def test_lowered_limits_are_advertised(lab, network):
         assert context.query_port(1).gid_tbl_len == 9
 
 
+@pytest.mark.short
 def test_a_bad_value_fails_the_load_and_is_named(lab, kernel_log):
     lab.reload()
     lab.unload()

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Self
 
 _ROOT = Path("/sys/fs/cgroup")
-_SYS_BPF, _PROG_LOAD, _PROG_ATTACH = 321, 5, 8
+_SYS_BPF = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
+_PROG_LOAD, _PROG_ATTACH = 5, 8
 _PROG_TYPE_CGROUP_SKB, _INET_INGRESS, _INET_EGRESS = 8, 0, 1
 _RETURN_ZERO = struct.pack("B7xB7x", 0xB7, 0x95)
 

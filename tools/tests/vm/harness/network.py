@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from harness.features import need_c_driver_in_a_namespace
 from harness.kernel import C, Module
 from harness.process import Failure, Process, run, wait_until
 
@@ -191,6 +192,8 @@ class Host:
         self.ip(*_fixed(neighbours, netdev))
 
     def add_device(self, driver: str, netdev: str = "eth0", name: str | None = None) -> Device:
+        if driver == C:
+            need_c_driver_in_a_namespace()
         self._module.provide(driver)
         device = Device(name or f"rxe{self.number}_{len(self.devices)}")
         self.run("rdma", "link", "add", device, "type", driver, "netdev", netdev)
@@ -367,6 +370,8 @@ class Network:
         card: str | None = None,
     ) -> Pair:
         """Two linked hosts, with a device each unless the driver is None."""
+        if C in (driver_a, driver_b):
+            need_c_driver_in_a_namespace()
         pair = Pair(self.host(), self.host())
         if bridged:
             pair.bridge = self.bridge(pair.a, pair.b, mtu=mtu)

@@ -11,7 +11,8 @@ from typing import Self
 
 from harness.process import Failure
 
-_SYS_USERFAULTFD, _API_VERSION, _MODE_MISSING = 323, 0xAA, 1
+_SYS_USERFAULTFD = {"x86_64": 323, "aarch64": 282}[os.uname().machine]
+_API_VERSION, _MODE_MISSING = 0xAA, 1
 _UFFDIO_API, _UFFDIO_REGISTER, _UFFDIO_COPY = 0xC018AA3F, 0xC020AA00, 0xC028AA03
 
 

@@ -2,7 +2,6 @@
 """The modules of tools/tests/kernel."""
 
 import contextlib
-import os
 from pathlib import Path
 
 from harness.process import run
@@ -14,8 +13,7 @@ DEBUGFS = Path("/sys/kernel/debug")
 
 @contextlib.contextmanager
 def loaded(name, *parameters, runner=run):
-    flavour = "debug" if os.uname().release.endswith("-debug") else "stock"
-    runner("insmod", BUILT / f"kernel-{flavour}/{name}.ko", *parameters)
+    runner("insmod", BUILT / f"test-modules/{name}.ko", *parameters)
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from harness.verbs import ALL_ACCESS
 from pyverbs import enums as e
 from pyverbs.mr import MR
 
-PAGE, SIZE = mmap.PAGESIZE, 1 << 16
+PAGE, SIZE = mmap.PAGESIZE, 16 * mmap.PAGESIZE
 ON_DEMAND = ALL_ACCESS | e.IBV_ACCESS_ON_DEMAND
 
 

@@ -3,6 +3,7 @@
 
 import contextlib
 import copy
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from pyverbs.qp import QP, QPCap, QPEx, QPInitAttr, QPInitAttrEx
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from pyverbs.wr import RecvWR, SendWR
 
-BUILT = Path(__file__).parents[4] / "results"
+BUILT = Path(__file__).parents[4] / "results" / os.environ.get("VM_KERNEL", "stock")
 TYPES = {"rc": e.IBV_QPT_RC, "uc": e.IBV_QPT_UC, "ud": e.IBV_QPT_UD}
 OK, FLUSHED = e.IBV_WC_SUCCESS, e.IBV_WC_WR_FLUSH_ERR
 UNUSED_QPN = 0xABCDEF

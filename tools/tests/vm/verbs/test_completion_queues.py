@@ -42,6 +42,7 @@ class Channel:
         return not self._take(0.1)
 
 
+@pytest.mark.short
 def test_arming_gives_one_event(pair):
     a, b = ends(pair)
     sender, receiver = Channel(a), Channel(b)
@@ -118,6 +119,7 @@ def test_a_cq_holds_as_many_as_it_says(pair):
     assert a.outcomes(cq.cqe) == [(wr_id, FLUSHED) for wr_id in range(cq.cqe)]
 
 
+@pytest.mark.short
 def test_resizing_keeps_what_waits_and_refuses_to_drop_it(pair):
     a = End(pair.a)
     fill_with_flushes(a, 40)

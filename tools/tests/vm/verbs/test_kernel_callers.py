@@ -17,6 +17,7 @@ POLL_CONTEXTS = {"softirq": 0, "workqueue": 1, "direct": 3}
 
 @every_type
 @with_and_without_srq
+@pytest.mark.short
 def test_send(pair, qp_type, srq):
     scenario(pair, "send", qp_type, 1000 if qp_type == "ud" else 30001, srq, version=4 + 2 * srq)
 
@@ -31,6 +32,7 @@ def test_write(pair, qp_type):
     scenario(pair, "write", qp_type, 20001)
 
 
+@pytest.mark.short
 def test_read(pair):
     scenario(pair, "read", "rc", 100001)
 
@@ -45,6 +47,7 @@ def test_a_bad_request_is_refused_when_posted(pair, qp_type):
 
 
 @pytest.mark.parametrize("page_size", [512, 2048, 4096, 8192, 65536, 2 << 20])
+@pytest.mark.short
 def test_fast_registration(pair, page_size):
     assert page_size < 4096 or scenario(pair, "port")["page_size_cap"] & page_size
     for offset in (0, page_size // 2 + 3, page_size - 1):
@@ -83,6 +86,7 @@ def test_a_handler_polls_and_posts_and_never_runs_inside_a_verb(pair, qp_type, o
 
 @every_type
 @with_and_without_srq
+@pytest.mark.short
 def test_posting_with_interrupts_off(pair, qp_type, srq):
     scenario(pair, "interrupts_off", qp_type, srq)
 

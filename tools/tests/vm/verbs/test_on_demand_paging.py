@@ -36,6 +36,7 @@ def test_capabilities(pair):
 
 @both_kinds
 @pytest.mark.parametrize("operation", ["write", "read", "send"])
+@pytest.mark.short
 def test_bytes_land_at_their_address(pair, kind, operation):
     a, b = (unpin(end, kind, start=100) for end in joined(pair))
     source, sink = (b, a) if operation == "read" else (a, b)
@@ -157,7 +158,7 @@ def charges():
 
 def test_what_faults_allocate_is_charged_to_the_process(pair, charges):
     """Each read finds the zero page, but needs a page table and an entry in the driver's table."""
-    stride, batches, batch = 2 << 20, 8, 64
+    stride, batches, batch = PAGE * (PAGE // 8), 8, 64
     faults = batches * batch
     memory = mmap.mmap(-1, faults * stride, flags=mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_NOHUGEPAGE)

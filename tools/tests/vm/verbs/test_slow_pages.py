@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness.cgroup import Cgroup
+from harness.features import faults_can_wait_for_userfaultfd, need_userfaultfd
 from harness.process import wait_until
 from harness.userfault import WithheldPage
 from harness.verbs import pattern
@@ -44,6 +45,7 @@ def post(a, b, operation, offset=0):
 @contextlib.contextmanager
 def withholding(a, b, operation, slow, page, kind="explicit"):
     """Posts a request that needs a page of `slow`, supplies it afterwards, and checks the data."""
+    need_userfaultfd()
     start = page * PAGE
     unpin(slow, kind)
     before = {a: pattern(LENGTH, 1), b: pattern(LENGTH, 2)}
@@ -100,7 +102,20 @@ def test_a_page_from_userfaultfd(pair, qp_type, side):
         assert ends[1].is_idle()
 
 
+@pytest.mark.short
+def test_a_kernel_that_cannot_wait_for_userfaultfd_fails_the_request(pair):
+    a, b = joined(pair)
+    unpin(b, "explicit")
+    with WithheldPage(b.address) as withheld:
+        post(a, b, "write")
+        if faults_can_wait_for_userfaultfd():
+            withheld.wait_until_wanted()
+            withheld.supply(b"")
+        assert (a.statuses() == [OK]) == faults_can_wait_for_userfaultfd()
+
+
 def test_a_withheld_page_stalls_no_other_qp_and_lets_its_own_go(pair):
+    need_userfaultfd()
     a, b = joined(pair)
     unpin(b, "explicit")
     with WithheldPage(b.address) as withheld:
