@@ -53,7 +53,7 @@ ifeq ($(TEST),)
 	@[ $@ = test ] || $(in-root) tools/sim/plant-faults
 	@$(in-root) --admin scripts/check commands $@
 endif
-	@$(in-root) scripts/check vm $(kernel) $@ "$$TEST"
+	@$(in-root) scripts/check --kernel $(kernel) vm $@ "$$TEST"
 ifeq ($(TEST),)
 	@scripts/test-kernels --quick
 endif
@@ -64,7 +64,7 @@ test-kernels: ## Run the in-VM tests on each kernel and architecture, or on ONLY
 test-debug: ## Run in-VM tests on a kernel with KASAN, lockdep, kmemleak and fault injection
 	@scripts/setup demo test debug
 	@scripts/vm-module debug
-	@$(in-root) scripts/check vm debug $@ "$$TEST"
+	@$(in-root) scripts/check vm $@ "$$TEST"
 
 test-host: ## Run only the Rust tests that need no kernel; VECTORS=<file> adds captured frames
 	@scripts/setup demo test
@@ -81,12 +81,12 @@ soak: ## Run the simulator over a million seeds, or SEEDS=<count>
 soak-teardown: ## Race teardown against itself and against creation for 1,000 rounds, in the VM
 	@scripts/setup demo vm test
 	@scripts/vm-module $(kernel)
-	@$(in-root) scripts/check vm $(kernel) $@
+	@$(in-root) scripts/check --kernel $(kernel) vm $@
 
 soak-differential: ## Compare with the C driver on 20,000 programs, or SEEDS=<count> or <first>-<last>
 	@scripts/setup demo vm test
 	@scripts/vm-module $(kernel)
-	@$(in-root) scripts/check vm $(kernel) $@ "" "$$SEEDS"
+	@$(in-root) scripts/check --kernel $(kernel) vm $@ "" "$$SEEDS"
 
 fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test

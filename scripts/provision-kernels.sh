@@ -35,6 +35,7 @@ unpack() {
 }
 
 not_offered() {
+	[ -z "${folder:-}" ] || rmdir "$folder"
 	printf "error: Debian's backports offer no Linux %s\n" "$1" >&2
 	exit "$not_offered_status"
 }

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The module's parameters and metadata."""
 
+import pytest
 from harness.kernel import RUST, is_loaded
 from harness.process import run
 from pyverbs.device import Context

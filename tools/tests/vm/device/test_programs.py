@@ -35,14 +35,15 @@ def cases():
     for shift, pairing in enumerate(("us-us", "us-c", "c-us")):
         for place, (version, offloads) in enumerate(settings):
             for index, name in enumerate(PROGRAMS):
-                quick = (index + shift) % len(settings) == place
+                marks = [pytest.mark.short] * (pairing == "us-us")
+                marks += [pytest.mark.slow] * ((index + shift) % len(settings) != place)
                 yield pytest.param(
                     name,
                     pairing,
                     version,
                     offloads,
                     id=f"{name}-{pairing}-ipv{version}-offloads_{'on' if offloads else 'off'}",
-                    marks=() if quick else pytest.mark.slow,
+                    marks=marks,
                 )
 
 
