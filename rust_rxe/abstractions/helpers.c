@@ -695,6 +695,11 @@ HELPER(void, sk_set_data_ready, struct sock *sk, void (*data_ready)(struct sock 
 	WRITE_ONCE(sk->sk_data_ready, data_ready);
 }
 
+HELPER(spinlock_t *, sk_receive_queue_lock, struct sock *sk)
+{
+	return &sk->sk_receive_queue.lock;
+}
+
 HELPER(u32, softnet_input_queue_head, unsigned int cpu)
 {
 	return READ_ONCE(per_cpu(softnet_data, cpu).input_queue_head);
@@ -733,6 +738,18 @@ HELPER(struct sk_buff *, skb_next, const struct sk_buff *skb)
 HELPER(void, skb_set_next, struct sk_buff *skb, struct sk_buff *next)
 {
 	skb->next = next;
+}
+
+/* Barriers */
+
+HELPER(void, smp_mb, void)
+{
+	smp_mb();
+}
+
+HELPER(void, smp_wmb, void)
+{
+	smp_wmb();
 }
 
 /* Tracepoints */

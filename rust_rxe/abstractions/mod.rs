@@ -7,6 +7,7 @@
 mod bindings;
 mod singleton;
 
+pub(crate) mod barrier;
 pub(crate) mod memory;
 pub(crate) mod module;
 pub(crate) mod name;

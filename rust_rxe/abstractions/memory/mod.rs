@@ -4,6 +4,7 @@
 //!
 //! No Rust reference ever points into it. Each kind hands out a [`Span`], which only copies.
 
+mod last_word;
 mod on_demand;
 mod pinned;
 mod shared;
@@ -22,6 +23,7 @@ use core::{
     slice, //
 };
 use kernel::sync::atomic::Atomic;
+use last_word::Store;
 
 /// Contiguous bytes of foreign memory.
 ///
@@ -95,6 +97,30 @@ impl<'a> Span<'a> {
         count
     }
 
+    /// As [`Self::write`], for memory that is polled. Whoever sees one of the last eight bytes also
+    /// sees the bytes before it, and what the caller stored earlier.
+    pub(crate) fn place(self, data: &[u8]) -> usize {
+        if !self.writable {
+            return 0;
+        }
+        let data = data.get(..self.length).unwrap_or(data);
+        last_word::copy(self.start.addr(), data, |offset, store| {
+            let to = self.start.wrapping_add(offset);
+            // SAFETY: Each step is a part of `data`, which fits the span, and its integer is aligned.
+            // The invariant keeps the two apart. A volatile store is the kernel's `WRITE_ONCE()`.
+            unsafe {
+                match store {
+                    Store::Bulk(bulk) => ptr::copy_nonoverlapping(bulk.as_ptr(), to, bulk.len()),
+                    Store::U8(value) => to.write_volatile(value),
+                    Store::U16(value) => to.cast::<u16>().write_volatile(value),
+                    Store::U32(value) => to.cast::<u32>().write_volatile(value),
+                    Store::U64(value) => to.cast::<u64>().write_volatile(value),
+                }
+            }
+        });
+        data.len()
+    }
+
     /// The first word of the span, if it is writable, whole and aligned.
     pub(crate) fn word<T: Word>(self) -> Option<&'a Atomic<T>> {
         let size = size_of::<T>();
@@ -103,7 +129,7 @@ impl<'a> Span<'a> {
             return None;
         }
         // SAFETY: The word is valid and aligned for `'a`, and any bits are a `Word`. Its other
-        // users are outside Rust, or use `read` and `write`, which at worst tear it.
+        // users are outside Rust, or copy bytes, which at worst tears it.
         Some(unsafe { Atomic::from_ptr(self.start.cast()) })
     }
 }

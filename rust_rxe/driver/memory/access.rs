@@ -159,7 +159,9 @@ impl Bytes for &[u8] {
     }
 
     fn copy(&mut self, span: Span<'_>, part: Range<usize>) -> usize {
-        self.get(part).map_or(0, |data| span.write(data))
+        // Programs poll on a message's last word. It may straddle packets, SGEs and pages, and a
+        // SEND does not announce its length, so every piece is placed as if it were the last.
+        self.get(part).map_or(0, |data| span.place(data))
     }
 }
 
