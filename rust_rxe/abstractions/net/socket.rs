@@ -28,8 +28,6 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::Full,
-        barrier::smp_mb,
         rcu,
         Arc, //
     },
@@ -156,7 +154,7 @@ impl Socket {
         }
         let sk = this.0.as_ptr();
         // SAFETY: The socket is ours. Packets may already arrive, and the stack reads these fields
-        // once for each. The hook is set after the data that it reads.
+        // once for each. The hook does nothing until it sees its data.
         unsafe {
             #[cfg(CONFIG_NET_RX_BUSY_POLL)]
             bindings::sk_set_ll_usec(sk, 0);
@@ -165,7 +163,14 @@ impl Socket {
             bindings::sk_set_data_ready(sk, Some(Self::data_ready::<T>));
         }
         // What was queued before the hook was set has had no call, and would delay all that follows.
-        smp_mb(Full);
+        // The stack has no barrier between queueing and reading the hook, so only the queue's lock
+        // ensures that it sees the hook or we see the packet.
+        // SAFETY: The socket is ours, so its lock is valid. Interrupts are on, as we have slept.
+        unsafe {
+            let lock = bindings::sk_receive_queue_lock(sk);
+            bindings::spin_lock_bh(lock);
+            bindings::spin_unlock_bh(lock);
+        }
         // INVARIANT: The socket is ours.
         let early = Readable {
             sk,
