@@ -6,6 +6,7 @@ use super::{
     burst::Burst,
     engine::Engine,
     host::Resources,
+    note::Note,
     parcels::Parcels,
     send_queue::{
         Posted,
@@ -201,7 +202,7 @@ impl QpObject {
             srq,
             events: init.events,
             state: Atomic::new(QpState::Reset as u32),
-            wanted: AtomicFlag::new(false),
+            note: Note::new(),
             has_mail: AtomicFlag::new(false),
             burst: Burst::new(),
             pending_events: super::EVENTS.map(|_| Atomic::new(0)),

@@ -55,11 +55,8 @@ use core::mem::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{
-            Full,
-            Relaxed, //
-        },
-        Arc,
+        atomic::Relaxed,
+        Arc, //
     },
 };
 
@@ -337,7 +334,7 @@ impl Engine {
         self.failed_at = (state == QpState::Err).then_some(now);
         if state == QpState::Err {
             // A receive that was posted during this run saw the old state, and asked for no flush.
-            qp.wanted.xchg(true, Full);
+            qp.note.leave();
         }
     }
 

@@ -7,12 +7,14 @@ use super::{
         Held,
         PacketCopy, //
     },
+    remote,
     send_queue::{
         Detail,
         SendQueue, //
     },
     Qp,
 };
+use crate::abstractions::barrier::smp_mb;
 use crate::abstractions::rdma::{
     Access,
     Address,
@@ -56,14 +58,7 @@ use crate::wire::{
     Psn,
     ICRC_SIZE, //
 };
-use kernel::sync::{
-    atomic::{
-        Full,
-        Release, //
-    },
-    barrier::smp_mb,
-    Arc,
-};
+use kernel::sync::Arc;
 
 const FLUSH_GLOBAL: u8 = 1;
 const FLUSH_WHOLE_REGION: u8 = 1;
@@ -253,25 +248,18 @@ impl transport::Host for Host<'_> {
     }
 
     fn atomic(&mut self, rkey: u32, address: u64, operation: Atomic) -> Result<u64, MemoryError> {
-        self.resources.memory.with_word(
-            rkey,
-            address,
-            Access::REMOTE_ATOMIC,
-            |word| match operation {
-                Atomic::FetchAdd(amount) => word.fetch_add(amount, Full),
-                Atomic::CompareSwap { compare, swap } => word
-                    .cmpxchg(compare, swap, Full)
-                    .unwrap_or_else(|seen| seen),
-            },
-        )
+        self.resources
+            .memory
+            .with_word(rkey, address, Access::REMOTE_ATOMIC, |word| {
+                remote::atomic(word, operation)
+            })
     }
 
     fn atomic_write(&mut self, rkey: u32, address: u64, data: [u8; 8]) -> Result<(), MemoryError> {
-        let value = u64::from_ne_bytes(data);
         self.resources
             .memory
             .with_word(rkey, address, Access::REMOTE_WRITE, |word| {
-                word.store(value, Release)
+                remote::atomic_write(word, data)
             })
     }
 
@@ -287,7 +275,7 @@ impl transport::Host for Host<'_> {
         } else {
             memory.check_remote(rkey, address, length, Access::FLUSH_GLOBAL)?;
         }
-        smp_mb(Full);
+        smp_mb();
         Ok(())
     }
 
@@ -323,7 +311,10 @@ impl transport::Host for Host<'_> {
             length as usize,
             |room| match payload {
                 Payload::None => Ok(()),
-                Payload::Remote { rkey, address, .. } => memory.read_remote(rkey, address, room),
+                Payload::Remote { rkey, address, .. } => {
+                    let is_first = header.code.position().starts();
+                    remote::read(is_first, || memory.read_remote(rkey, address, room))
+                }
                 Payload::Request { slot, offset, .. } => {
                     memory.gather(sends.in_flight.buffers(slot).ok_or(Denied)?, offset, room)
                 }

@@ -13,7 +13,9 @@ mod create;
 mod engine;
 mod host;
 mod modify;
+mod note;
 mod parcels;
+mod remote;
 mod send_queue;
 mod verbs;
 
@@ -72,10 +74,8 @@ use kernel::{
         atomic::{
             Atomic,
             AtomicFlag,
-            Full,
             Relaxed, //
         },
-        barrier::smp_mb,
         Arc, SpinLockIrq,
     },
     workqueue::{
@@ -83,15 +83,13 @@ use kernel::{
         WorkItem, //
     },
 };
+use note::Note;
 use parcels::Parcels;
 use send_queue::Posted;
 
 const RUN: u64 = 0;
 const FAULT: u64 = 1;
 const HAND_OVER: u64 = 2;
-
-/// How many runs an owner does for others' notes before it calls the worker.
-const ROUNDS: usize = 4;
 
 /// The events that can be pending, in the order in which they are delivered.
 const EVENTS: [QpEvent; 6] = [
@@ -121,8 +119,7 @@ pub(super) struct Qp {
     events: QpEvents,
     /// The [`QpState`] after the last run, for those who post without the engine's lock.
     state: Atomic<u32>,
-    /// The note: there is work that no run has seen yet.
-    wanted: AtomicFlag,
+    note: Note,
     /// The inbox may have something. It is set before the note.
     has_mail: AtomicFlag,
     burst: Burst,
@@ -212,28 +209,19 @@ impl Qp {
         }
         // The peer's answer would otherwise arrive, in a softirq, before the notes have been read.
         let _softirqs = BottomHalvesOff::new();
-        self.wanted.xchg(true, Full);
+        self.note.leave();
         if let Some(ownership) = self.engine.try_lock() {
             self.run_and_release(ownership);
         }
     }
 
     /// Runs the queue pair, lets go of it, and deals with the notes left meanwhile.
-    fn run_and_release<'a>(self: &'a Arc<Self>, mut ownership: Ownership<'a>) {
-        for round in 1..=ROUNDS {
-            self.wanted.xchg(false, Full);
-            let progress = ownership.as_deref_mut().map(|engine| engine.run(self));
-            drop(ownership);
-            // Either we see a note, or its writer finds the lock free.
-            smp_mb(Full);
-            let is_wanted = self.wanted.load(Relaxed);
-            if progress == Some(Progress::More) || (is_wanted && round == ROUNDS) {
-                return self.run_later();
-            }
-            match is_wanted.then(|| self.engine.try_lock()).flatten() {
-                Some(again) => ownership = again,
-                None => break,
-            }
+    fn run_and_release<'a>(self: &'a Arc<Self>, ownership: Ownership<'a>) {
+        let run = |ownership: &mut Ownership<'a>| {
+            ownership.as_deref_mut().map(|engine| engine.run(self)) == Some(Progress::More)
+        };
+        if self.note.serve(ownership, || self.engine.try_lock(), run) {
+            self.run_later();
         }
     }
 
