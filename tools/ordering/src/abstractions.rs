@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What stands in for the module's `abstractions`.
+
+pub mod barrier {
+    use loom::sync::atomic::{fence, Ordering};
+
+    pub fn smp_mb() {
+        fence(Ordering::SeqCst);
+    }
+
+    /// The nearest that loom has. It orders earlier loads too, which no check relies on.
+    pub fn smp_wmb() {
+        fence(Ordering::Release);
+    }
+}
+
+pub mod memory {
+    use crate::{abi::ring::*, prelude::*, sync::atomic::Atomic};
+    use loom::cell::Cell;
+    use std::mem::MaybeUninit;
+
+    /// A ring's memory. Loom fails a check in which two accesses to a byte of a slot are unordered.
+    pub struct Shared {
+        words: [(usize, Atomic<u32>); 4],
+        slots: Vec<Cell<u8>>,
+    }
+
+    impl Shared {
+        pub fn new(size: usize) -> Result<Self> {
+            Ok(Self {
+                words: [LOG2_SLOT_SIZE, INDEX_MASK, PRODUCER, CONSUMER]
+                    .map(|offset| (offset, Atomic::new(0))),
+                slots: (SLOTS..size).map(|_| Cell::new(0)).collect(),
+            })
+        }
+
+        pub fn size(&self) -> usize {
+            SLOTS + self.slots.len()
+        }
+
+        pub fn at(&self, offset: usize) -> Option<Span<'_>> {
+            (offset < self.size()).then_some(Span(self, offset))
+        }
+    }
+
+    #[derive(Clone, Copy)]
+    pub struct Span<'a>(&'a Shared, usize);
+
+    impl<'a> Span<'a> {
+        fn bytes(self) -> impl Iterator<Item = &'a Cell<u8>> {
+            self.0.slots[self.1 - SLOTS..].iter()
+        }
+
+        pub fn read(self, buffer: &mut [u8]) -> usize {
+            let pairs = buffer.iter_mut().zip(self.bytes());
+            pairs.fold(0, |count, (to, from)| {
+                *to = from.get();
+                count + 1
+            })
+        }
+
+        pub fn read_into(self, room: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
+            // Safe code cannot hand back `room` as bytes.
+            let copy = vec![0; room.len()].leak();
+            (self.read(copy) == room.len()).then_some(copy)
+        }
+
+        pub fn write(self, data: &[u8]) -> usize {
+            let pairs = self.bytes().zip(data);
+            pairs.inspect(|(to, from)| to.set(**from)).count()
+        }
+
+        pub fn word(self) -> Option<&'a Atomic<u32>> {
+            let found = self.0.words.iter().find(|(offset, _)| *offset == self.1);
+            found.map(|(_, word)| word)
+        }
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Our end of a ring, against a process that orders its own as rdma-core's `rxe_queue.h` does.
+//!
+//! A ring has two slots here, so the third entry overwrites the first.
+
+use super::race;
+use crate::{
+    abi::ring::{CONSUMER, PRODUCER, SLOTS},
+    abstractions::memory::Shared,
+    context::UserContext,
+    ring::{End, Ring},
+    sync::{
+        atomic::{Acquire, Atomic, Relaxed, Release},
+        Arc,
+    },
+};
+use std::{mem::MaybeUninit, rc::Rc};
+
+const ENTRIES: [u8; 3] = [1, 2, 3];
+
+struct Process(Arc<Shared>);
+
+impl Process {
+    fn index(&self, offset: usize) -> &Atomic<u32> {
+        self.0.at(offset).unwrap().word().unwrap()
+    }
+
+    fn post(&self, entry: u8) -> Option<()> {
+        let own = self.index(PRODUCER).load(Relaxed);
+        (self.index(CONSUMER).load(Acquire) != own ^ 1).then(|| {
+            self.0.at(SLOTS + own as usize).unwrap().write(&[entry]);
+            self.index(PRODUCER).store(own ^ 1, Release);
+        })
+    }
+
+    fn poll(&self) -> Option<u8> {
+        let own = self.index(CONSUMER).load(Relaxed);
+        (self.index(PRODUCER).load(Acquire) != own).then(|| {
+            let mut entry = [0];
+            self.0.at(SLOTS + own as usize).unwrap().read(&mut entry);
+            self.index(CONSUMER).store(own ^ 1, Release);
+            entry[0]
+        })
+    }
+}
+
+fn ring(end: End) -> (Ring, Rc<Process>) {
+    let context = UserContext::default();
+    let ring = Ring::new(&context, end, 1, 1).unwrap();
+    (ring, Rc::new(Process(context.0.take().unwrap())))
+}
+
+fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => loom::thread::yield_now(),
+        }
+    }
+}
+
+#[test]
+fn requests_arrive_whole() {
+    loom::model(|| {
+        let (mut ring, process) = ring(End::Consumer);
+        let mut fetch = || {
+            let entry = ring.peek(0, &mut [MaybeUninit::uninit()])?[0];
+            ring.advance(1);
+            Some(entry)
+        };
+        let (_, fetched) = race(
+            &process,
+            |process| ENTRIES.map(|entry| retry(|| process.post(entry))),
+            |_| ENTRIES.map(|_| retry(&mut fetch)),
+        );
+        assert_eq!(fetched, ENTRIES);
+    });
+}
+
+#[test]
+fn completions_arrive_whole() {
+    loom::model(|| {
+        let (mut ring, process) = ring(End::Producer);
+        let (polled, _) = race(
+            &process,
+            |process| ENTRIES.map(|_| retry(|| process.poll())),
+            |_| ENTRIES.map(|entry| retry(|| ring.push(&[entry]))),
+        );
+        assert_eq!(polled, ENTRIES);
+    });
+}
