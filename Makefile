@@ -51,6 +51,7 @@ ifeq ($(TEST),)
 	@$(in-root) scripts/check lint
 	@$(in-root) $(vectors) scripts/check cargo $(if $(VECTORS),/mnt/vectors.tsv)
 	@[ $@ = test ] || $(in-root) tools/sim/plant-faults
+	@[ $@ = test ] || $(in-root) tools/ordering/weaken
 	@$(in-root) --admin scripts/check commands $@
 endif
 	@$(in-root) scripts/check --kernel $(kernel) vm $@ "$$TEST"
