@@ -10,6 +10,10 @@
 //! | `abstractions` | Safe wrappers of the RDMA core and the network stack |
 
 #![feature(cfi_encoding)]
+// Where pin-init is made of declarative macros, a long struct needs this.
+#![recursion_limit = "256"]
+// In a pattern, an error code that the kernel lacks would be a variable, and match everything.
+#![deny(non_snake_case)]
 // A panic is a kernel crash, and overflow checks are on.
 #![deny(
     clippy::arithmetic_side_effects,
@@ -33,68 +37,6 @@ module! {
     description: "RoCEv2 over any network interface",
     license: "GPL",
     alias: ["rdma-link-rust_rxe"],
-    params: {
-        max_qp: u32 {
-            default: 1048576,
-            description: "Queue pairs per device (default and most: 1048576)",
-        },
-        max_cq: u32 {
-            default: 1048576,
-            description: "Completion queues per device (default and most: 1048576)",
-        },
-        max_srq: u32 {
-            default: 1048576,
-            description: "Shared receive queues per device (default and most: 1048576)",
-        },
-        max_pd: u32 {
-            default: 1048576,
-            description: "Protection domains per device (default and most: 1048576)",
-        },
-        max_ah: u32 {
-            default: 1048576,
-            description: "Address handles per device (default and most: 1048576)",
-        },
-        max_mr: u32 {
-            default: 1048576,
-            description: "Memory regions per device (default and most: 1048576)",
-        },
-        max_mw: u32 {
-            default: 1048576,
-            description: "Memory windows per device (default and most: 1048576)",
-        },
-        max_gid: u32 {
-            default: 1024,
-            description: "GIDs per device; fewer make links and namespaces cheaper (default and most: 1024)",
-        },
-        max_qp_rd_atom: u32 {
-            default: 128,
-            description: "Outstanding reads and atomics per queue pair (default and most: 128)",
-        },
-        max_sge: u32 {
-            default: 32,
-            description: "Scatter/gather entries per request (default and most: 32)",
-        },
-        max_inline_data: u32 {
-            default: 512,
-            description: "Bytes of inline data per request (default and most: 512)",
-        },
-        batching: bool {
-            default: true,
-            description: "Send batches, with UDP checksums; off sends single frames with none (default: on)",
-        },
-        nic_segmentation: bool {
-            default: false,
-            description: "Let a NIC cut batches; it must number IPv4 ids consecutively (default: off)",
-        },
-        ecn: bool {
-            default: false,
-            description: "Mark RC packets ECN-capable whatever their traffic class (default: off)",
-        },
-        replace_rxe: bool {
-            default: false,
-            description: "Also serve the link type rxe, and keep rdma_rxe from loading (default: off)",
-        },
-    },
 }
 
 struct RustRxe {

@@ -32,17 +32,8 @@
 #include <rdma/rdma_netlink.h>
 #include <rdma/uverbs_ioctl.h>
 
+#include "compat/compat.h"
 #include "trace.h"
-
-#if !defined(CONFIG_INFINIBAND_VIRT_DMA) || !defined(CONFIG_INFINIBAND_ON_DEMAND_PAGING) || \
-	!IS_ENABLED(CONFIG_INFINIBAND_USER_ACCESS) || !defined(CONFIG_IPV6) || \
-	!IS_ENABLED(CONFIG_NET_UDP_TUNNEL) || !IS_ENABLED(CONFIG_CRC32) || !defined(CONFIG_RPS)
-#error "rust_rxe needs INFINIBAND_{VIRT_DMA,ON_DEMAND_PAGING,USER_ACCESS}, IPV6, NET_UDP_TUNNEL, CRC32 and RPS"
-#endif
-
-#ifdef CONFIG_PREEMPT_RT
-#error "rust_rxe does not support PREEMPT_RT: its readers spin while a writer waits"
-#endif
 
 /* The `module!` macro has no key for this. */
 MODULE_VERSION("0.1.0");
@@ -301,12 +292,6 @@ HELPER(void *, sg_virt, struct scatterlist *entry)
 }
 
 /* RDMA */
-
-HELPER(struct ib_umem *, ib_umem_get_va, struct ib_device *device, unsigned long address,
-       size_t size, int access)
-{
-	return ib_umem_get_va(device, address, size, access);
-}
 
 HELPER(size_t, ib_umem_num_pages, struct ib_umem *umem)
 {

@@ -8,6 +8,7 @@ mod bindings;
 mod singleton;
 
 pub(crate) mod barrier;
+pub(crate) mod compat;
 pub(crate) mod memory;
 pub(crate) mod module;
 pub(crate) mod name;

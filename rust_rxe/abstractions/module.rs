@@ -4,22 +4,26 @@
 
 use super::{
     bindings,
+    compat::string::{
+        as_char_ptr,
+        from_char_ptr,
+        printable,
+        CStr,
+        CString, //
+    },
     notifier::{
         Chain,
         Subscribe, //
     },
 };
-use kernel::{
-    prelude::*,
-    str::CString, //
-};
+use kernel::prelude::*;
 
 /// Whether the module `name` is loaded, as sysfs shows it.
 pub(crate) fn is_loaded(name: &CStr) -> Result<bool> {
-    let folder = CString::try_from_fmt(fmt!("/sys/module/{name}"))?;
+    let folder = CString::try_from_fmt(fmt!("/sys/module/{}", printable(name)))?;
     let mut path = bindings::path::default();
     // SAFETY: `folder` is a C string, and `path` is writable.
-    let found = unsafe { bindings::kern_path(folder.as_char_ptr(), 0, &mut path) } == 0;
+    let found = unsafe { bindings::kern_path(as_char_ptr(&folder), 0, &mut path) } == 0;
     if found {
         // SAFETY: The look-up filled `path`, and took a reference.
         unsafe { bindings::path_put(&path) };
@@ -47,6 +51,6 @@ unsafe impl<T: LoadListener> Chain<T> for Loads {
         }
         let module = data.cast::<kernel::bindings::module>();
         // SAFETY: The module lives throughout the call, and its name is a constant C string.
-        listener.loading(unsafe { CStr::from_char_ptr((&raw const (*module).name).cast()) })
+        listener.loading(unsafe { from_char_ptr((&raw const (*module).name).cast()) })
     }
 }

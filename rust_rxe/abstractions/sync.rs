@@ -2,7 +2,10 @@
 
 //! Locks that are shared with softirqs, and data with a copy for each CPU.
 
-use super::bindings;
+use super::{
+    bindings,
+    compat::atomic::decrement, //
+};
 use core::{
     cell::UnsafeCell,
     ops::{
@@ -183,7 +186,7 @@ impl<T> RwLockBh<T> {
         self.writers.add(1, Relaxed);
         // SAFETY: `new` initialised the lock, and it has not moved.
         unsafe { bindings::write_lock_bh(self.lock.get()) };
-        self.writers.fetch_sub(1, Relaxed);
+        decrement(&self.writers);
         WriteGuard(self, NotThreadSafe)
     }
 }

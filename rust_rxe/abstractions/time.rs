@@ -2,7 +2,10 @@
 
 //! The monotonic clock, a timer that can be moved cheaply, and a limit on log lines.
 
-use super::bindings;
+use super::{
+    bindings,
+    compat::string::as_char_ptr, //
+};
 use kernel::{
     prelude::*,
     sync::Arc,
@@ -107,6 +110,6 @@ impl RateLimit {
     /// Counts an event, and says whether it is within the limit.
     pub(crate) fn allows(&self) -> bool {
         // SAFETY: The state is initialised, and the name is static.
-        unsafe { bindings::___ratelimit(self.state.get(), c"rust_rxe".as_char_ptr()) != 0 }
+        unsafe { bindings::___ratelimit(self.state.get(), as_char_ptr(c"rust_rxe")) != 0 }
     }
 }

@@ -2,7 +2,13 @@
 
 //! The tracepoints of `trace.h`. While one is off, it costs a no-op instruction.
 
-use super::bindings;
+use super::{
+    bindings,
+    compat::string::{
+        as_char_ptr,
+        CStr, //
+    }, //
+};
 use kernel::prelude::*;
 
 /// Turns an argument into what C takes.
@@ -16,7 +22,7 @@ impl Argument for &CStr {
     type Raw = *const c_char;
 
     fn raw(self) -> Self::Raw {
-        self.as_char_ptr()
+        as_char_ptr(self)
     }
 }
 

@@ -4,6 +4,10 @@
 
 use super::{
     bindings,
+    compat::string::{
+        as_char_ptr,
+        CStr, //
+    },
     sync::BottomHalvesOff,
     to_errno, //
 };
@@ -59,7 +63,7 @@ impl OwnedQueue {
             Kind::Thread => bindings::WQ_UNBOUND,
         };
         // SAFETY: `name` is a C string, which the call copies.
-        let queue = unsafe { bindings::alloc_workqueue(name.as_char_ptr(), flags) };
+        let queue = unsafe { bindings::alloc_workqueue(as_char_ptr(name), flags) };
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 

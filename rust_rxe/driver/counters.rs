@@ -4,6 +4,10 @@
 
 use super::abi::put;
 use crate::abstractions::{
+    compat::string::{
+        CStr,
+        CString, //
+    },
     rdma::MAD_SIZE,
     sync::PerCpu,
     trace, //
@@ -11,7 +15,6 @@ use crate::abstractions::{
 use crate::transport::Counter;
 use kernel::{
     prelude::*,
-    str::CString,
     sync::atomic::{
         Atomic,
         Relaxed, //
@@ -71,7 +74,7 @@ impl Counters {
     pub(super) fn new(device_name: &CStr) -> Result<Self> {
         Ok(Self {
             values: PerCpu::new(|| Ok(Counter::ALL.map(|_| Atomic::new(0))))?,
-            device_name: device_name.try_into()?,
+            device_name: CString::copy(device_name)?,
         })
     }
 

@@ -16,6 +16,13 @@ use super::{
         Cursor, //
     },
 };
+use crate::abstractions::compat::{
+    atomic::AtomicFlag,
+    lock::{
+        new_spinlock_irq,
+        SpinLockIrq, //
+    }, //
+};
 use crate::abstractions::rdma::{
     self,
     CqEvents,
@@ -27,15 +34,9 @@ use crate::abstractions::rdma::{
 use crate::transport::Status;
 use crate::wire::Qpn;
 use kernel::{
-    impl_has_work, new_spinlock_irq, new_work,
+    impl_has_work, new_work,
     prelude::*,
-    sync::{
-        atomic::{
-            AtomicFlag,
-            Relaxed, //
-        },
-        Arc, SpinLockIrq,
-    },
+    sync::{atomic::Relaxed, Arc},
     workqueue::{
         Work,
         WorkItem, //

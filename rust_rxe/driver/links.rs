@@ -8,6 +8,13 @@ use super::{
     Settings, //
 };
 use crate::abstractions::{
+    compat::{
+        rbtree::LowerBound,
+        string::{
+            printable,
+            CStr, //
+        }, //
+    },
     module::{
         self,
         LoadListener,
@@ -72,8 +79,7 @@ impl ExitListener for Links {
         // it takes a device out of it. Its last event would go to a socket that has been freed.
         let device_from = |serial| {
             let devices = self.0.devices.lock();
-            let cursor = devices.cursor_lower_bound(&serial)?;
-            let (&serial, device) = cursor.current();
+            let (&serial, device) = devices.lower_bound(&serial)?;
             Some((serial, device.clone()))
         };
         let mut next = 0;
@@ -87,7 +93,10 @@ impl ExitListener for Links {
 impl LoadListener for Links {
     fn loading(&self, name: &CStr) -> Result {
         if name == C_MODULE {
-            pr_err!("refused to let {name} load: replace_rxe has taken the link type rxe\n");
+            pr_err!(
+                "refused to let {} load: replace_rxe has taken the link type rxe\n",
+                printable(name)
+            );
             return Err(EBUSY);
         }
         Ok(())
@@ -135,7 +144,8 @@ impl Driver {
             .transpose()?;
         if replace_rxe && module::is_loaded(C_MODULE)? {
             pr_err!(
-                "replace_rxe needs the link type rxe, which {C_MODULE} has: unload that first\n"
+                "replace_rxe needs the link type rxe, which {} has: unload that first\n",
+                printable(C_MODULE)
             );
             return Err(EBUSY);
         }

@@ -3,7 +3,7 @@
 //! The limits of a device, and the module's switches.
 
 use super::abi;
-use crate::module_parameters as parameters;
+use crate::abstractions::compat;
 use core::ops::RangeInclusive;
 use kernel::prelude::*;
 
@@ -24,7 +24,7 @@ pub(super) const MAX_GROUPS: u32 = 8192;
 /// The most queue pairs of a device in one multicast group.
 pub(super) const MAX_GROUP_MEMBERS: u32 = 56;
 
-/// The module's parameters, checked. Each is described where it is declared.
+/// The module's parameters, checked. `parameters.c` describes each.
 pub(crate) struct Settings {
     pub(super) max_qp: u32,
     pub(super) max_cq: u32,
@@ -58,9 +58,10 @@ fn check(name: &str, value: u32, allowed: RangeInclusive<u32>) -> Result<u32> {
 impl Settings {
     /// Reads the parameters, and logs the one that is out of range.
     pub(crate) fn from_parameters() -> Result<Self> {
+        let parameters = compat::parameters();
         macro_rules! limit {
             ($name:ident, $allowed:expr) => {
-                check(stringify!($name), parameters::$name.value(), $allowed)?
+                check(stringify!($name), parameters.$name, $allowed)?
             };
         }
         Ok(Self {
@@ -76,10 +77,10 @@ impl Settings {
             max_qp_rd_atom: limit!(max_qp_rd_atom, 1..=MAX_READS),
             max_sge: limit!(max_sge, 1..=abi::MAX_SGES),
             max_inline_data: limit!(max_inline_data, 0..=abi::MAX_INLINE),
-            batching: parameters::batching.value(),
-            nic_segmentation: parameters::nic_segmentation.value(),
-            ecn: parameters::ecn.value(),
-            replace_rxe: parameters::replace_rxe.value(),
+            batching: parameters.batching,
+            nic_segmentation: parameters.nic_segmentation,
+            ecn: parameters.ecn,
+            replace_rxe: parameters.replace_rxe,
         })
     }
 }

@@ -17,6 +17,10 @@ use super::{
     settings::MAX_REQUESTS,
     work_table::WorkTable,
 };
+use crate::abstractions::compat::lock::{
+    new_spinlock_irq,
+    SpinLockIrq, //
+};
 use crate::abstractions::rdma::{
     self,
     ReceiveWork,
@@ -25,12 +29,9 @@ use crate::abstractions::rdma::{
     UserData, //
 };
 use kernel::{
-    impl_has_work, new_spinlock_irq, new_work,
+    impl_has_work, new_work,
     prelude::*,
-    sync::{
-        Arc,
-        SpinLockIrq, //
-    },
+    sync::Arc,
     uaccess::UserSlice,
     workqueue::{
         Work,

@@ -2,6 +2,7 @@
 
 //! Finds objects by number, from softirqs too.
 
+use crate::abstractions::compat::rbtree::LowerBound;
 use crate::abstractions::sync::{
     new_spinlock_bh,
     SpinLockBh, //
@@ -66,8 +67,7 @@ impl<V: Clone + Unpin> Table<V> {
             let mut from = 0;
             core::iter::from_fn(move || {
                 let shard = shard.lock();
-                let cursor = shard.cursor_lower_bound(&from)?;
-                let (number, value) = cursor.current();
+                let (number, value) = shard.lower_bound(&from)?;
                 from = number.checked_add(1)?;
                 Some(value.clone())
             })

@@ -139,7 +139,7 @@ impl<'a> Span<'a> {
 /// # Safety
 ///
 /// Every bit pattern must be a valid value.
-pub(crate) unsafe trait Word: kernel::sync::atomic::AtomicType {}
+pub(crate) unsafe trait Word: kernel::sync::atomic::AtomicType + Sync {}
 
 // SAFETY: It is an integer.
 unsafe impl Word for u32 {}

@@ -8,6 +8,10 @@
 use super::Span;
 use crate::abstractions::{
     bindings,
+    compat::{
+        rbtree::LowerBound,
+        NO_INTERVAL_OPERATIONS, //
+    },
     sync::{
         new_rwlock_bh,
         RwLockBh, //
@@ -77,8 +81,7 @@ impl OnDemand {
     const OPERATIONS: &'static bindings::mmu_interval_notifier_ops =
         &bindings::mmu_interval_notifier_ops {
             invalidate: Some(Self::invalidate),
-            invalidate_start: None,
-            invalidate_finish: None,
+            ..NO_INTERVAL_OPERATIONS
         };
 
     /// Mirrors `range` of the current process. `on_invalidate` is told when pages are taken away.
@@ -194,7 +197,7 @@ impl OnDemand {
             default_flags: if write { VALID | WRITE } else { VALID },
             ..Default::default()
         };
-        // This call lets a fault drop the `mmap` lock, which userfaultfd insists on.
+        // Where the kernel can, this lets a fault drop the `mmap` lock, which userfaultfd insists on.
         // SAFETY: The notifier is inserted, its `mm` has a user, and `frames` has room for a chunk.
         to_result(unsafe {
             let timeout = bindings::RXE_CONST_HMM_TIMEOUT;
@@ -237,10 +240,9 @@ impl OnDemand {
     /// holds `update`, so that the pages stay mapped until they have been marked dirty.
     fn forget(&self, addresses: Range<usize>) -> bool {
         let take_next = || {
+            let is_touched = |chunk: &usize| chunk.saturating_mul(CHUNK_SIZE) < addresses.end;
             let mut chunks = self.chunks.write();
-            let cursor = chunks.cursor_lower_bound_mut(&(addresses.start / CHUNK_SIZE))?;
-            (cursor.current().0.saturating_mul(CHUNK_SIZE) < addresses.end)
-                .then(|| cursor.remove_current().1)
+            chunks.remove_lower_bound_if(&(addresses.start / CHUNK_SIZE), is_touched)
         };
         let mut any = false;
         while let Some(node) = take_next() {

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::string::from_char_ptr,
     name::Name,
     notifier::{
         Chain,
@@ -167,7 +168,7 @@ impl NetDevice {
         // SAFETY: The link operations, if any, outlive the interface, and `kind` is a C string.
         let is_veth = unsafe {
             let operations = (*raw).rtnl_link_ops;
-            !operations.is_null() && CStr::from_char_ptr((*operations).kind) == c"veth"
+            !operations.is_null() && from_char_ptr((*operations).kind) == c"veth"
         };
         features & bindings::RXE_CONST_NETIF_F_GSO_UDP_L4 != 0
             && flags & bindings::IFF_LOOPBACK == 0

@@ -7,7 +7,10 @@ use super::{
     to_in6_addr,
     NetDevice, //
 };
-use crate::abstractions::bindings;
+use crate::abstractions::{
+    bindings,
+    compat::errno::EADDRNOTAVAIL, //
+};
 use core::net::IpAddr;
 use kernel::{
     error::to_result,
@@ -77,7 +80,7 @@ impl Membership {
                 // SAFETY: The interface is valid.
                 let state = unsafe { bindings::in_dev_get(device.as_raw()) };
                 if state.is_null() {
-                    return Err(EADDRNOTAVAIL);
+                    return Err(EADDRNOTAVAIL.into());
                 }
                 // SAFETY: We hold RTNL and a reference to the state. The call hides a failure to
                 // allocate, which only the check after it shows.
@@ -95,7 +98,7 @@ impl Membership {
                 // SAFETY: The interface is valid.
                 let state = unsafe { bindings::in6_dev_get(device.as_raw()) };
                 if state.is_null() {
-                    return Err(EADDRNOTAVAIL);
+                    return Err(EADDRNOTAVAIL.into());
                 }
                 // SAFETY: The interface is valid, and under RTNL `state` stays its IPv6 state.
                 to_result(unsafe { bindings::ipv6_dev_mc_inc(device.as_raw(), &group) })

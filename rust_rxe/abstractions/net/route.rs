@@ -11,7 +11,13 @@ use super::{
     Namespace,
     NetDevice, //
 };
-use crate::abstractions::bindings;
+use crate::abstractions::{
+    bindings,
+    compat::errno::{
+        EAFNOSUPPORT,
+        ENETUNREACH, //
+    }, //
+};
 use core::{
     net::IpAddr,
     ptr::{
@@ -102,7 +108,7 @@ impl Route {
                 // SAFETY: `dst` is an IPv6 route.
                 (dst, unsafe { bindings::rt6_get_cookie(dst) })
             }
-            _ => return Err(EAFNOSUPPORT),
+            _ => return Err(EAFNOSUPPORT.into()),
         };
         Ok(Self {
             dst: NonNull::new(dst).ok_or(ENETUNREACH)?,

@@ -7,6 +7,7 @@
 
 use super::builder::Outgoing;
 use crate::abstractions::{
+    barrier::smp_mb,
     bindings,
     workqueue::in_kernel_thread, //
 };
@@ -14,16 +15,7 @@ use core::ptr::{
     self,
     NonNull, //
 };
-use kernel::{
-    error::to_result,
-    prelude::*,
-    sync::{
-        atomic::Full,
-        barrier::smp_mb,
-        Arc, //
-    },
-    types::Opaque,
-};
+use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
 
 /// The target of a [`SendBuffer`].
 pub(crate) trait Drained: Send + Sync {
@@ -151,7 +143,7 @@ impl<T: Drained> SendBuffer<T> {
             bindings::add_wait_queue(bindings::sk_sleep(sk), entry);
         }
         // Either we see a buffer go, or whoever frees it sees the entry.
-        smp_mb(Full);
+        smp_mb();
         // SAFETY: The socket is valid.
         !unsafe { bindings::sock_writeable(sk) }
     }

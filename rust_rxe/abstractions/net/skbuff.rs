@@ -6,7 +6,10 @@ use super::{
     InterfaceId,
     NamespaceId, //
 };
-use crate::abstractions::bindings;
+use crate::abstractions::{
+    bindings,
+    compat::errno::EMSGSIZE, //
+};
 use core::{
     mem::ManuallyDrop,
     net::IpAddr,
@@ -241,7 +244,7 @@ impl<'a> Reader<'a> {
             return Some(Ok(payload));
         }
         let Some(copy) = scratch.get_mut(..length) else {
-            return Some(Err(EMSGSIZE));
+            return Some(Err(EMSGSIZE.into()));
         };
         let skb = self.datagrams.0.as_raw();
         // SAFETY: `copy` has room for `length` bytes; the function checks the range.

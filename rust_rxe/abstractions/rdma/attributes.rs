@@ -2,7 +2,10 @@
 
 //! What a device says about itself and its port.
 
-use crate::abstractions::bindings;
+use crate::abstractions::{
+    bindings,
+    compat::rdma::limit, //
+};
 
 /// Flags for [`DeviceAttributes::capabilities`].
 pub(crate) mod capability {
@@ -94,27 +97,29 @@ impl DeviceAttributes {
             atomic_cap: bindings::IB_ATOMIC_GLOB,
             max_mr_size: u64::MAX,
             page_size_cap: self.page_sizes,
-            max_qp: self.max_qp,
-            max_qp_wr: self.max_qp_wr,
-            max_send_sge: self.max_sge,
-            max_recv_sge: self.max_sge,
-            max_sge_rd: self.max_sge,
-            max_qp_rd_atom: self.max_qp_rd_atom,
-            max_qp_init_rd_atom: self.max_qp_rd_atom,
-            max_res_rd_atom: self.max_qp_rd_atom.saturating_mul(self.max_qp),
-            max_cq: self.max_cq,
-            max_cqe: self.max_cqe,
-            max_mr: self.max_mr,
-            max_fast_reg_page_list_len: self.max_fast_reg_pages,
-            max_mw: self.max_mw,
-            max_pd: self.max_pd,
-            max_ah: self.max_ah,
-            max_srq: self.max_srq,
-            max_srq_wr: self.max_qp_wr,
-            max_srq_sge: self.max_sge,
-            max_mcast_grp: self.max_mcast_grp,
-            max_mcast_qp_attach: self.max_mcast_qp_attach,
-            max_total_mcast_qp_attach: self.max_mcast_grp.saturating_mul(self.max_mcast_qp_attach),
+            max_qp: limit(self.max_qp),
+            max_qp_wr: limit(self.max_qp_wr),
+            max_send_sge: limit(self.max_sge),
+            max_recv_sge: limit(self.max_sge),
+            max_sge_rd: limit(self.max_sge),
+            max_qp_rd_atom: limit(self.max_qp_rd_atom),
+            max_qp_init_rd_atom: limit(self.max_qp_rd_atom),
+            max_res_rd_atom: limit(self.max_qp_rd_atom.saturating_mul(self.max_qp)),
+            max_cq: limit(self.max_cq),
+            max_cqe: limit(self.max_cqe),
+            max_mr: limit(self.max_mr),
+            max_fast_reg_page_list_len: limit(self.max_fast_reg_pages),
+            max_mw: limit(self.max_mw),
+            max_pd: limit(self.max_pd),
+            max_ah: limit(self.max_ah),
+            max_srq: limit(self.max_srq),
+            max_srq_wr: limit(self.max_qp_wr),
+            max_srq_sge: limit(self.max_sge),
+            max_mcast_grp: limit(self.max_mcast_grp),
+            max_mcast_qp_attach: limit(self.max_mcast_qp_attach),
+            max_total_mcast_qp_attach: limit(
+                self.max_mcast_grp.saturating_mul(self.max_mcast_qp_attach),
+            ),
             max_pkeys: 1,
             local_ca_ack_delay: self.local_ca_ack_delay,
             ..Default::default()

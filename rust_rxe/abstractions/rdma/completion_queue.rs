@@ -13,6 +13,7 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::errno::EOPNOTSUPP,
     to_errno, //
 };
 use core::{
@@ -149,7 +150,7 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
             )
         };
         if attributes.flags != 0 {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         let (value, capacity) = P::Cq::new(
             device,
@@ -169,14 +170,15 @@ pub(super) unsafe extern "C" fn create_cq<P: Provider>(
 /// # Safety
 ///
 /// The contract of [an operation](super::operations).
-pub(super) unsafe extern "C" fn resize_user_cq<P: Provider>(
+pub(super) unsafe extern "C" fn resize_user_cq<P: Provider, Size: TryInto<u32>>(
     cq: *mut bindings::ib_cq,
-    entries: c_uint,
+    entries: Size,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
         let (queue, user) = unsafe { (&CqSlot::<P>::get(cq).value, UserData::new(udata)) };
+        let entries = entries.try_into().map_err(|_| EINVAL)?;
         let capacity = queue.resize(entries, &user.ok_or(EINVAL)?)?;
         // SAFETY: By the contract of an operation. The core reads the field for its response.
         unsafe { (&raw mut (*cq).cqe).write_volatile(capacity as c_int) };

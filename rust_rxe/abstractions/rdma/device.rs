@@ -9,6 +9,10 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::string::{
+        as_char_ptr,
+        CStr, //
+    },
     name::Name,
     net::{
         Namespace,
@@ -66,9 +70,6 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
     type Mw: Window<Self>;
     /// Kept for as long as a GID is in the table. It may be dropped under the RTNL lock.
     type Gid: Send + Sync;
-
-    /// The module that holds the driver's code.
-    type Module: kernel::ModuleMetadata;
 
     /// The user-space provider, and the version of its ABI.
     const USER_ABI: (DriverId, u32);
@@ -313,7 +314,7 @@ impl<P: Provider> Unregistered<P> {
     ) -> Result<Registration> {
         let mut counters = KVec::new();
         for name in P::counter_names() {
-            let name = name.as_char_ptr();
+            let name = as_char_ptr(name);
             counters.push(
                 bindings::rdma_stat_desc {
                     name,
@@ -354,7 +355,7 @@ impl<P: Provider> Unregistered<P> {
         }
         // SAFETY: The device is set up. Without a DMA device, DMA addresses are kernel pointers.
         to_result(unsafe {
-            bindings::ib_register_device(raw, identity.name.as_char_ptr(), ptr::null_mut())
+            bindings::ib_register_device(raw, as_char_ptr(identity.name), ptr::null_mut())
         })?;
         // The core drops our reference when the device is unregistered.
         let _ = ManuallyDrop::new(self);

@@ -4,6 +4,11 @@
 
 use crate::abstractions::{
     bindings,
+    compat::string::{
+        as_char_ptr,
+        from_char_ptr,
+        CStr, //
+    },
     net::NetDevice,
     singleton::Singleton,
     to_errno, //
@@ -42,7 +47,7 @@ impl LinkTypes {
         let mut all = KVec::new();
         for name in names {
             let operations = bindings::rdma_link_ops {
-                type_: name.as_char_ptr(),
+                type_: as_char_ptr(name),
                 newlink: Some(Self::newlink),
                 ..Default::default()
             };
@@ -73,7 +78,7 @@ impl LinkTypes {
         let (handler, name, netdev) = unsafe {
             (
                 HANDLER.get(),
-                CStr::from_char_ptr(name),
+                from_char_ptr(name),
                 NetDevice::from_raw(netdev),
             )
         };

@@ -22,6 +22,10 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::{
+        errno::EOPNOTSUPP,
+        rdma::resize_user_cq, //
+    },
     to_errno, //
 };
 use core::ptr;
@@ -34,8 +38,9 @@ use kernel::{
 const DEFAULT_PKEY: u16 = 0xffff;
 
 pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
-    bindings::ib_device_ops {
-        owner: kernel::module::this_module::<P::Module>().as_ptr().cast(),
+    let mut table = bindings::ib_device_ops {
+        // SAFETY: The function has no requirements.
+        owner: unsafe { bindings::this_module() },
         driver_id: P::USER_ABI.0 as u32,
         uverbs_abi_ver: P::USER_ABI.1,
 
@@ -73,7 +78,6 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
 
         size_ib_cq: cq::CqSlot::<P>::SIZE,
         create_cq: Some(cq::create_cq::<P>),
-        resize_user_cq: Some(cq::resize_user_cq::<P>),
         poll_cq: Some(cq::poll_cq::<P>),
         req_notify_cq: Some(cq::req_notify_cq::<P>),
         pre_destroy_cq: Some(cq::pre_destroy_cq::<P>),
@@ -109,7 +113,9 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
         dealloc_mw: Some(region::dealloc_mw::<P>),
 
         ..Default::default()
-    }
+    };
+    *resize_user_cq(&mut table) = Some(cq::resize_user_cq::<P, _>);
+    table
 }
 
 /// # Safety

@@ -15,6 +15,17 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::{
+        errno::{
+            EMSGSIZE,
+            EOPNOTSUPP, //
+        },
+        string::{
+            as_char_ptr,
+            CStr,
+            CString, //
+        }, //
+    },
     to_errno, //
 };
 use core::{
@@ -24,8 +35,7 @@ use core::{
 };
 use kernel::{
     error::to_result,
-    prelude::*,
-    str::CString, //
+    prelude::*, //
 };
 
 /// The kinds of queue pair that a provider can be asked for.
@@ -171,7 +181,7 @@ impl Details<'_> {
     /// Adds a number.
     pub(crate) fn number(&mut self, name: &CStr, value: u64) -> Result {
         // SAFETY: By the invariant; `name` is a C string.
-        to_result(unsafe { bindings::rdma_nl_put_driver_u64(self.0, name.as_char_ptr(), value) })
+        to_result(unsafe { bindings::rdma_nl_put_driver_u64(self.0, as_char_ptr(name), value) })
     }
 
     /// Adds a text.
@@ -179,7 +189,7 @@ impl Details<'_> {
         let value = CString::try_from_fmt(value)?;
         // SAFETY: By the invariant; both are C strings.
         to_result(unsafe {
-            bindings::rdma_nl_put_driver_string(self.0, name.as_char_ptr(), value.as_char_ptr())
+            bindings::rdma_nl_put_driver_string(self.0, as_char_ptr(name), as_char_ptr(&value))
         })
     }
 }
@@ -236,7 +246,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
         let (raw, pd, user) = unsafe { (&mut *raw, (*qp).pd, UserData::new(udata)) };
         // Only XRC and receive-side scaling do without these.
         if pd.is_null() || raw.send_cq.is_null() || raw.recv_cq.is_null() {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         // SAFETY: The revoker is dropped on failure, or by `destroy_qp`.
         let revoker = unsafe { Revoker::new(qp) }?;
@@ -304,7 +314,7 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
         if field!(IB_QP_PATH_MIG_STATE, path_mig_state)
             .is_some_and(|state| state != bindings::IB_MIG_MIGRATED)
         {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         if field!(IB_QP_PORT, port_num).is_some_and(|port| port != PORT) {
             return Err(EINVAL);

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::errno::EOPNOTSUPP,
     memory::Span,
     to_errno, //
 };
@@ -303,7 +304,7 @@ pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
     };
     allocate::<P>(|| {
         if !dma_handle.is_null() {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         // SAFETY: The function has no requirements.
         if unsafe { bindings::current_mm() }.is_null() {
@@ -326,7 +327,7 @@ pub(super) unsafe extern "C" fn alloc_mr<P: Provider>(
     let pd = unsafe { Slot::get(pd) };
     allocate::<P>(|| match kind {
         bindings::IB_MR_TYPE_MEM_REG => P::Mr::for_fast_registration(pd, max_pages),
-        _ => Err(EOPNOTSUPP),
+        _ => Err(EOPNOTSUPP.into()),
     })
 }
 
@@ -369,7 +370,7 @@ pub(super) unsafe extern "C" fn advise_mr<P: Provider>(
             bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH => Advice::Read,
             bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE => Advice::Write,
             bindings::IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT => Advice::NoFault,
-            _ => return Err(EOPNOTSUPP),
+            _ => return Err(EOPNOTSUPP.into()),
         };
         // SAFETY: By the contract of an operation. The core has copied the entries to the kernel,
         // and passes at least one.

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
+    compat::errno::EOPNOTSUPP,
     to_errno, //
 };
 use kernel::prelude::*;
@@ -74,7 +75,7 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
         // SAFETY: By the contract of an operation.
         let init = unsafe { &mut *init };
         if init.srq_type != bindings::IB_SRQT_BASIC {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         // SAFETY: By the contract of an operation. The revoker is dropped on failure, or by
         // `destroy_srq`.

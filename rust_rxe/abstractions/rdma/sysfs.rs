@@ -6,7 +6,13 @@ use super::{
     device::provider,
     Provider, //
 };
-use crate::abstractions::bindings;
+use crate::abstractions::{
+    bindings,
+    compat::string::{
+        as_char_ptr,
+        CStr, //
+    }, //
+};
 use core::{
     fmt::{
         self,
@@ -48,7 +54,7 @@ impl<A, P> Group<A, P> {
         let mut files = KVec::new();
         for attribute in attributes {
             let mut raw = bindings::attribute::default();
-            (raw.name, raw.mode) = (attribute.name.as_char_ptr(), 0o444);
+            (raw.name, raw.mode) = (as_char_ptr(attribute.name), 0o444);
             // SAFETY: `raw` is writable.
             unsafe { bindings::sysfs_attr_init(&mut raw) };
             files.push(

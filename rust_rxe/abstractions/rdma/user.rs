@@ -56,7 +56,7 @@ impl<P> UserData<'_, P> {
         }
         // SAFETY: By the invariant; the pointer and the length are those of a slice.
         to_result(unsafe {
-            bindings::_ib_respond_udata(self.udata, response.as_ptr().cast(), response.len())
+            bindings::ib_respond_udata(self.udata, response.as_ptr().cast(), response.len())
         })
     }
 }

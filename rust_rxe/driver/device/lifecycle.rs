@@ -11,6 +11,15 @@ use super::{
     Quotas, //
 };
 use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        errno::EADDRINUSE,
+        lock::new_spinlock_irq,
+        string::{
+            printable,
+            CStr, //
+        }, //
+    },
     net::{
         DeviceEvent,
         Namespace,
@@ -43,13 +52,12 @@ use core::{
     ptr, //
 };
 use kernel::{
-    impl_has_work, new_mutex, new_spinlock_irq, new_work,
+    impl_has_work, new_mutex, new_work,
     prelude::*,
     rbtree::RBTreeNode,
     sync::{
         atomic::{
             Atomic,
-            AtomicFlag,
             Relaxed, //
         },
         Arc,
@@ -95,7 +103,8 @@ impl Device {
     pub(in crate::driver) fn add(stack: &Arc<Stack>, name: &CStr, netdev: &NetDevice) -> Result {
         let refuse = |error: Error, cause: fmt::Arguments<'_>| {
             pr_info!(
-                "{name}: {}\n",
+                "{}: {}\n",
+                printable(name),
                 format_args!("refused to add a link on {}: {cause}", netdev.name())
             );
             error
@@ -108,15 +117,22 @@ impl Device {
             ));
         }
         let namespace = netdev.namespace().ok_or(ENODEV)?;
-        let socket = stack.ports.open(&namespace).map_err(|error| match error {
-            EADDRINUSE => refuse(
-                error,
-                format_args!("UDP port {UDP_PORT} is in use in its namespace, perhaps by rdma_rxe"),
-            ),
-            _ => refuse(
-                error,
-                format_args!("cannot bind UDP port {UDP_PORT} ({error:?})"),
-            ),
+        let socket = stack.ports.open(&namespace).map_err(|error| {
+            if error == EADDRINUSE.into() {
+                // On some kernels the C driver takes the port when it loads, with no link at all.
+                refuse(
+                    error,
+                    format_args!(
+                        "UDP port {UDP_PORT} is in use in its namespace, probably by rdma_rxe: \
+                         run 'rmmod rdma_rxe', after deleting any links that it has"
+                    ),
+                )
+            } else {
+                refuse(
+                    error,
+                    format_args!("cannot bind UDP port {UDP_PORT} ({error:?})"),
+                )
+            }
         })?;
         let core = rdma::Unregistered::new(&namespace)?;
         let device = Self::new(stack, name, &namespace, netdev, core.device(), socket)?;

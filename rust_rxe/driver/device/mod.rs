@@ -29,6 +29,11 @@ use super::{
     stack::Stack,
 };
 use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        lock::SpinLockIrq,
+        string::CStr, //
+    },
     net::{
         NamespaceId,
         NetDevice, //
@@ -61,10 +66,9 @@ use kernel::{
         aref::ARef,
         atomic::{
             Atomic,
-            AtomicFlag,
             Relaxed, //
         },
-        Arc, Mutex, SpinLockIrq,
+        Arc, Mutex,
     },
     workqueue::Work,
 };
@@ -204,7 +208,6 @@ impl Provider for Device {
     type Mr = RegionObject;
     type Mw = WindowObject;
     type Gid = (Ownership, PortUser);
-    type Module = crate::RustRxe;
 
     const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, abi::VERSION);
     const DEVICE_FILES: &'static [Attribute<Self>] = &[Attribute {

@@ -8,6 +8,14 @@ use super::keys::{
     Keyed, //
 };
 use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        errno::EOPNOTSUPP,
+        lock::{
+            new_spinlock_irq,
+            SpinLockIrq, //
+        }, //
+    },
     memory::{
         OnDemand,
         Pinned, //
@@ -41,15 +49,13 @@ use crate::transport::{
 };
 use core::mem;
 use kernel::{
-    new_spinlock_irq,
     prelude::*,
     sync::{
         atomic::{
             Atomic,
-            AtomicFlag,
             Relaxed, //
         },
-        Arc, SpinLockIrq,
+        Arc,
     },
 };
 
@@ -237,7 +243,7 @@ impl rdma::Region<Device> for RegionObject {
                 "refused a DMA region with the remote rights {:#x}",
                 access.bits()
             ));
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         Self::new(pd, || Ok((Memory::None, None, None)))
     }
@@ -245,7 +251,7 @@ impl rdma::Region<Device> for RegionObject {
     fn for_user(pd: &PdObject, request: &UserRegion, caller: &Caller<'_>) -> Result<Self> {
         let access = request.access;
         if access.contains(Access::FLUSH_PERSISTENT) {
-            return Err(EOPNOTSUPP);
+            return Err(EOPNOTSUPP.into());
         }
         let start = usize::try_from(request.start).map_err(|_| EINVAL)?;
         let length = usize::try_from(request.length).map_err(|_| EINVAL)?;
@@ -286,15 +292,8 @@ impl rdma::Region<Device> for RegionObject {
     }
 
     fn map(&self, list: ScatterList<'_>) -> Result<u32> {
-        list.collect(
-            self.region
-                .staged
-                .lock()
-                .as_mut()
-                .get_mut()
-                .as_mut()
-                .ok_or(EINVAL)?,
-        )
+        let mut staged = self.region.staged.lock();
+        list.collect((*staged).as_mut().ok_or(EINVAL)?)
     }
 
     fn advise(pd: &PdObject, advice: Advice, key: u32, address: u64, length: u32) -> Result {

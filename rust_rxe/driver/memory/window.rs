@@ -14,6 +14,10 @@ use super::{
     },
 };
 use crate::abstractions::{
+    compat::atomic::{
+        decrement,
+        AtomicFlag, //
+    },
     rdma::{
         self,
         Access, //
@@ -35,13 +39,7 @@ use crate::driver::{
 use crate::transport::Denied;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{
-            AtomicFlag,
-            Relaxed, //
-        },
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 /// The part of a region that a window shows. It keeps the region from being deregistered.
@@ -103,7 +101,7 @@ impl Binding {
 
 impl Drop for Binding {
     fn drop(&mut self) {
-        self.region.windows.fetch_sub(1, Relaxed);
+        decrement(&self.region.windows);
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
     groups::Groups, //
 };
 use crate::abstractions::{
+    compat::rbtree::LowerBound,
     net::{
         Ingress,
         InterfaceId,
@@ -194,8 +195,7 @@ impl Directory {
         let addresses = self.addresses.read();
         let mut from = (place, serial, 0);
         loop {
-            let cursor = addresses.cursor_lower_bound(&from)?;
-            let (&(found, serial, index), owner) = cursor.current();
+            let (&(found, serial, index), owner) = addresses.lower_bound(&from)?;
             if found != place {
                 return None;
             }
@@ -228,8 +228,7 @@ impl Directory {
         let (interface, mut serial) = ((ingress.namespace, ingress.ip_interface), 0);
         iter::from_fn(move || {
             let interfaces = self.interfaces.read();
-            let cursor = interfaces.cursor_lower_bound(&(interface, serial, 0))?;
-            let (key, (owner, _)) = cursor.current();
+            let (key, (owner, _)) = interfaces.lower_bound(&(interface, serial, 0))?;
             serial = key.1.saturating_add(1);
             (key.0 == interface).then(|| owner.clone())
         })

@@ -3,6 +3,7 @@
 //! Multicast groups, and the queue pairs in them.
 
 use crate::abstractions::{
+    compat::rbtree::LowerBound,
     net::{
         InterfaceId,
         Membership,
@@ -194,8 +195,7 @@ impl Groups {
         let mut from = Qpn::new(0);
         core::iter::from_fn(move || {
             let members = self.members.read();
-            let cursor = members.cursor_lower_bound(&(group, from))?;
-            let (key, member) = cursor.current();
+            let (key, member) = members.lower_bound(&(group, from))?;
             // No queue pair has the last number, so this does not wrap.
             from = Qpn::new(key.1.get().wrapping_add(1));
             (key.0 == group).then(|| member.qp.clone())

@@ -15,6 +15,11 @@ use super::{
     Qp, QpObject,
 };
 use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        errno::EOPNOTSUPP,
+        lock::new_spinlock_irq, //
+    },
     rdma::{
         Access,
         QpCapacity,
@@ -41,15 +46,9 @@ use crate::driver::{
 
 use core::fmt;
 use kernel::{
-    new_spinlock_irq, new_work,
+    new_work,
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            AtomicFlag, //
-        },
-        Arc,
-    },
+    sync::{atomic::Atomic, Arc},
 };
 
 /// The most requests that an RC queue pair works on at once. The rest wait in the send queue.
@@ -65,14 +64,14 @@ fn check(device: &Device, init: &QpInit<'_, Device>) -> Result<(QpType, QpCapaci
     let kind = init.kind.map_err(|kind| {
         refuse(
             device,
-            EOPNOTSUPP,
+            EOPNOTSUPP.into(),
             format_args!("type {kind} is not RC, UC or UD"),
         )
     })?;
     if init.create_flags != 0 {
         return Err(refuse(
             device,
-            EOPNOTSUPP,
+            EOPNOTSUPP.into(),
             format_args!("create_flags {:#x} are not supported", init.create_flags),
         ));
     }

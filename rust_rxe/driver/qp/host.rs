@@ -14,14 +14,16 @@ use super::{
     },
     Qp,
 };
-use crate::abstractions::barrier::smp_mb;
 use crate::abstractions::rdma::{
     Access,
     Address,
     Network,
     QpEvent, //
 };
-use crate::abstractions::trace;
+use crate::abstractions::{
+    barrier::smp_mb,
+    trace, //
+};
 use crate::driver::{
     abi,
     cq::Report,

@@ -30,6 +30,11 @@ use super::{
     srq::Srq, //
 };
 use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        lock::SpinLockIrq,
+        string::CStr, //
+    },
     net::{
         Drained,
         NamespaceId, //
@@ -73,10 +78,9 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
-            AtomicFlag,
             Relaxed, //
         },
-        Arc, SpinLockIrq,
+        Arc,
     },
     workqueue::{
         Work,

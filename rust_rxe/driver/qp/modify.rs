@@ -10,6 +10,7 @@ use super::{
     host::Host,
     Qp,
 };
+use crate::abstractions::compat::errno::EOPNOTSUPP;
 use crate::abstractions::rdma::{
     Access,
     Address,
@@ -65,7 +66,7 @@ impl Qp {
     fn check_values(&self, changes: &QpAttributes, mask: QpMask) -> Result {
         if mask.has_unsupported() {
             return Err(self.refuse(
-                EOPNOTSUPP,
+                EOPNOTSUPP.into(),
                 format_args!(
                     "the mask {mask} asks for an alternate path, a rate limit or new sizes"
                 ),

@@ -243,7 +243,7 @@ impl SendQueue {
     pub(super) fn fetch(&mut self, qp: &Qp, slot: usize) -> Option<SendRequest> {
         let Some(user) = &mut self.user else {
             let mut posted = qp.posted.lock();
-            let posted = posted.as_mut().get_mut().as_mut()?;
+            let posted = (*posted).as_mut()?;
             let index = posted.queue.cursor.pop()?;
             self.in_flight
                 .take_from(slot, &mut posted.queue.table, index)?;

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `kernel::sync::atomic` lacks before 7.1.
+
+use kernel::sync::atomic::{
+    Atomic,
+    Full,
+    Relaxed, //
+};
+
+/// An atomic `bool`, with the orderings that the driver uses.
+pub(crate) struct AtomicFlag(Atomic<u32>);
+
+impl AtomicFlag {
+    pub(crate) const fn new(value: bool) -> Self {
+        Self(Atomic::new(value as u32))
+    }
+
+    #[inline]
+    pub(crate) fn load(&self, ordering: Relaxed) -> bool {
+        self.0.load(ordering) != 0
+    }
+
+    #[inline]
+    pub(crate) fn store(&self, value: bool, ordering: Relaxed) {
+        self.0.store(value.into(), ordering);
+    }
+
+    #[inline]
+    pub(crate) fn xchg(&self, value: bool, ordering: Full) -> bool {
+        self.0.xchg(value.into(), ordering) != 0
+    }
+}
+
+/// Subtracts one, with no ordering. It stands in for `fetch_sub`.
+#[inline]
+pub(crate) fn decrement(count: &Atomic<u32>) {
+    // Atomic addition wraps.
+    count.add(1u32.wrapping_neg(), Relaxed);
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Everything that differs between the kernel series from 6.18 on.
+//!
+//! Each item says which series need it, so that it can go when they do. Most are used on every
+//! series, so that all run the same code. `Kbuild.include` sets the `RXE_LACKS_` switches.
+
+pub(crate) mod atomic;
+pub(crate) mod errno;
+pub(crate) mod lock;
+pub(crate) mod rbtree;
+pub(super) mod rdma;
+pub(crate) mod string;
+
+use super::bindings;
+
+/// The values of the module's parameters, which `parameters.c` declares.
+pub(crate) fn parameters() -> &'static bindings::rxe_parameters {
+    // SAFETY: The pointer is to a static. Its fields have no files in sysfs, so only the loader
+    // writes them, before any of our code runs.
+    unsafe { &*bindings::parameters() }
+}
+
+/// A table with no callback, to fill the members that it lacks before 7.1.
+// SAFETY: Each member is an optional function pointer.
+pub(super) const NO_INTERVAL_OPERATIONS: bindings::mmu_interval_notifier_ops =
+    unsafe { core::mem::zeroed() };

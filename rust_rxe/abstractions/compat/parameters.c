@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The module's parameters. Rust cannot declare any before 6.19, nor a `bool` before 7.3. */
+
+#include <linux/module.h>
+
+#include "compat.h"
+
+static struct rxe_parameters values = {
+	.max_qp = 1048576,
+	.max_cq = 1048576,
+	.max_srq = 1048576,
+	.max_pd = 1048576,
+	.max_ah = 1048576,
+	.max_mr = 1048576,
+	.max_mw = 1048576,
+	.max_gid = 1024,
+	.max_qp_rd_atom = 128,
+	.max_sge = 32,
+	.max_inline_data = 512,
+	.batching = true,
+	.nic_segmentation = false,
+	.ecn = false,
+	.replace_rxe = false,
+};
+
+/* None has a file in sysfs: Rust relies on their never changing. */
+#define LIMIT(name, description)					\
+	module_param_cb(name, &param_ops_uint, &values.name, 0);	\
+	__MODULE_PARM_TYPE(name, "u32");				\
+	MODULE_PARM_DESC(name, description)
+
+#define SWITCH(name, description)			\
+	module_param_named(name, values.name, bool, 0);	\
+	MODULE_PARM_DESC(name, description)
+
+LIMIT(max_qp, "Queue pairs per device (default and most: 1048576)");
+LIMIT(max_cq, "Completion queues per device (default and most: 1048576)");
+LIMIT(max_srq, "Shared receive queues per device (default and most: 1048576)");
+LIMIT(max_pd, "Protection domains per device (default and most: 1048576)");
+LIMIT(max_ah, "Address handles per device (default and most: 1048576)");
+LIMIT(max_mr, "Memory regions per device (default and most: 1048576)");
+LIMIT(max_mw, "Memory windows per device (default and most: 1048576)");
+LIMIT(max_gid, "GIDs per device; fewer make links and namespaces cheaper (default and most: 1024)");
+LIMIT(max_qp_rd_atom, "Outstanding reads and atomics per queue pair (default and most: 128)");
+LIMIT(max_sge, "Scatter/gather entries per request (default and most: 32)");
+LIMIT(max_inline_data, "Bytes of inline data per request (default and most: 512)");
+SWITCH(batching, "Send batches, with UDP checksums; off sends single frames with none (default: on)");
+SWITCH(nic_segmentation, "Let a NIC cut batches; it must number IPv4 ids consecutively (default: off)");
+SWITCH(ecn, "Mark RC packets ECN-capable whatever their traffic class (default: off)");
+SWITCH(replace_rxe, "Also serve the link type rxe, and keep rdma_rxe from loading (default: off)");
+
+const struct rxe_parameters *rxe_helper_parameters(void)
+{
+	return &values;
+}
