@@ -262,6 +262,7 @@ impl Provider for Device {
                 ud: paging::MESSAGES,
             },
             // Every power of two from 4 KiB to 2 GiB.
+            // Kernel consumers register 4 KiB pages, whatever the size of the system's.
             page_sizes: 0xffff_f000,
             max_qp: limits.max_qp,
             max_qp_wr: settings::MAX_REQUESTS,
