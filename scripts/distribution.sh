@@ -54,6 +54,10 @@ want() {
 	for package; do [ -n "$(installed_version "${package%%=*}")" ] || missing+=("$package"); done
 }
 
+# No package mends a tool that the user has named.
+lacks_rustc() { [ -z "${RUSTC:-}" ] && ! find_rustc "$1" >/dev/null; }
+lacks_bindgen() { [ -z "${BINDGEN:-}" ] && ! find_bindgen "$1" >/dev/null; }
+
 # Debian has one rustc at a time, and its backports may hold a newer one than built the kernel.
 debian_packages() {
 	local release=$1 tree=$2 wanted rustc version='' source elfutils
@@ -67,7 +71,7 @@ debian_packages() {
 		missing+=("rustc=$version" "libstd-rust-dev=$version")
 	fi
 	find_gcc "$tree" >/dev/null || want "gcc-$(gcc_series "$tree")"
-	find_bindgen "$tree" >/dev/null || want bindgen
+	! lacks_bindgen "$tree" || want bindgen
 	want libclang-dev make
 	needs_source "$release" "$tree" || return 0
 
@@ -86,16 +90,16 @@ offered_or() { if [ -n "$(offered_versions "$1")" ]; then echo "$1"; else echo "
 ubuntu_packages() {
 	local release=$1 tree=$2 linked
 	if ! find_metadata "$tree" >/dev/null; then
-		# Some flavours name the package after their source, as the link always does.
+		# The link is named after the kernel's source package, and for some flavours the package is too.
 		linked=$(readlink -- "$tree/rust" | grep -o '[^/]*-lib-rust-[^/]*') || linked=linux-lib-rust-$release
 		linked=$(offered_or "$linked" "linux-lib-rust-$release")
 		[ "$(tree_machine "$tree")" = x86_64 ] || [ -n "$(offered_versions "$linked")" ] ||
 			die "Ubuntu has no package of Rust metadata for Linux $release on arm64: prepare a tree from that kernel's source, and name it with KDIR="
 		want "$linked"
 	fi
-	find_rustc "$tree" >/dev/null || [ -n "${RUSTC:-}" ] || want "rustc-$(tool_series "$tree" RUSTC)"
+	! lacks_rustc "$tree" || want "rustc-$(tool_series "$tree" RUSTC)"
 	find_gcc "$tree" >/dev/null || want "gcc-$(gcc_series "$tree")"
-	find_bindgen "$tree" >/dev/null || want "$(offered_or "bindgen-$(tool_series "$tree" BINDGEN)" bindgen)"
+	! lacks_bindgen "$tree" || want "$(offered_or "bindgen-$oldest_bindgen" bindgen)"
 	want libclang-dev make
 }
 
@@ -103,13 +107,13 @@ ubuntu_packages() {
 arch_packages() {
 	local release=$1 tree=$2 version
 	version=$(option "$tree" RUSTC_VERSION_TEXT | sed -n 's/.*(Arch Linux rust \(.*\))$/\1/p')
-	if [ -n "$version" ] && [ -z "${RUSTC:-}" ] && ! find_rustc "$tree" >/dev/null; then
+	if [ -n "$version" ] && lacks_rustc "$tree"; then
 		[ "$(LC_ALL=C pacman -Si rust 2>/dev/null | awk '$1 == "Version" && !found++ { print $3 }')" = "$version" ] ||
 			die "Linux $release was built by rust $version, which pacman does not offer; its cache or the Arch Linux Archive has the file. Run: pacman -U /var/cache/pacman/pkg/rust-$version-$(uname -m).pkg.tar.zst"
 		missing+=(rust)
 	fi
 	find_gcc "$tree" >/dev/null || missing+=(gcc)
-	find_bindgen "$tree" >/dev/null || missing+=(rust-bindgen)
+	! lacks_bindgen "$tree" || missing+=(rust-bindgen)
 }
 
 # Ends with the install line, unless all is there to build against TREE, or to prepare Debian's.

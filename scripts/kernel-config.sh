@@ -10,6 +10,9 @@ option() { sed -n "s/^CONFIG_$2=\"\?\([^\"]*\)\"\?\$/\1/p" -- "$1/.config"; }
 # Prints 7.3 for 7.3.8+deb13-amd64.
 series_of() { [[ ! $1 =~ ^[0-9]+\.[0-9]+ ]] || echo "${BASH_REMATCH[0]}"; }
 
+# Usage: at_least OLDEST VERSION
+at_least() { printf '%s\n' "$@" | sort -VC; }
+
 # Prints the folder of a tree's Rust metadata, or fails. Ubuntu has it in a package beside the
 # headers, and the link to it dangles for an HWE kernel.
 find_metadata() {
@@ -25,7 +28,7 @@ find_metadata() {
 require_series() {
 	local series
 	series=$(series_of "$1")
-	[ -z "$series" ] || printf '%s\n' $oldest_series "$series" | sort -VC ||
+	[ -z "$series" ] || at_least $oldest_series "$series" ||
 		die "rust_rxe needs Linux $oldest_series or later, not $1 ('make run' boots a kernel that can load it)"
 }
 

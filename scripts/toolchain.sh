@@ -7,6 +7,8 @@
 # shellcheck source=scripts/kernel-config.sh
 . "$(dirname "${BASH_SOURCE[0]}")/kernel-config.sh"
 
+readonly oldest_bindgen=0.71
+
 version_of() { "$1" --version 2>/dev/null | sed -n 1p; }
 
 # Usage: first_with_version PATTERN COMMAND...
@@ -35,13 +37,16 @@ find_rustc() {
 	return 1
 }
 
-# The kernel's own is best, but any will do.
+# It need not be the kernel's own, which on Ubuntu 24.04 lacks options that the module uses.
 find_bindgen() {
-	local series candidates
-	series=$(tool_series "$1" BINDGEN)
-	candidates=(bindgen "bindgen-$series" /usr/bin/bindgen /usr/bin/bindgen-[0-9]*)
+	local candidates command series
+	candidates=(bindgen "bindgen-$(tool_series "$1" BINDGEN)" "bindgen-$oldest_bindgen" /usr/bin/bindgen{,-[0-9]*})
 	[ -z "${BINDGEN:-}" ] || candidates=("$BINDGEN")
-	first_with_version "bindgen $series.*" "${candidates[@]}" || first_with_version 'bindgen *' "${candidates[@]}"
+	for command in "${candidates[@]}"; do
+		series=$(series_of "$(version_of "$command" | cut -d' ' -f2)") || continue
+		! at_least $oldest_bindgen "${series:-0}" || { echo "$command" && return; }
+	done
+	return 1
 }
 
 # Prints the name that `uname -m` gives the tree's architecture.
@@ -91,7 +96,8 @@ choose_tools() {
 		found=$(version_of "${RUSTC:-rustc}") || found=missing
 		die "$name was built by another rustc, '$(option "$tree" RUSTC_VERSION_TEXT)', and '${RUSTC:-rustc}' is '$found'. Put that compiler on PATH, or name it with RUSTC="
 	fi
-	bindgen=$(find_bindgen "$tree") || die "'${BINDGEN:-bindgen}' is missing. Put it on PATH, or name it with BINDGEN="
+	bindgen=$(find_bindgen "$tree") ||
+		die "rust_rxe needs bindgen $oldest_bindgen or later. Put it on PATH, or name it with BINDGEN="
 	prefix=$(cross_prefix "$tree")
 	require_plain "$rustc" "$bindgen" "$prefix"
 	tools=(ARCH="$arch" RUSTC="$rustc" HOSTRUSTC="$rustc" BINDGEN="$bindgen")
