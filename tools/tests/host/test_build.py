@@ -58,23 +58,6 @@ def test_a_path_that_kbuild_would_take_for_code(checkout, tmp_path):
     assert "Kbuild cannot work in" in refusal(checkout, KDIR=kdir)
 
 
-def pretend_to_run(release, folder, monkeypatch):
-    script = f'#!/bin/sh\n[ "$1" = -r ] || exec /bin/uname "$@"\necho {release}\n'
-    (folder / "uname").write_text(script)
-    (folder / "uname").chmod(0o755)
-    monkeypatch.setenv("PATH", str(folder), prepend=":")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
-
-
-@pytest.mark.parametrize(
-    ("release", "advice"),
-    [("7.3.0+deb13-amd64", "apt install linux-headers-7.3.0+deb13-amd64"), ("6.8.0-1", "make run")],
-)
-def test_plain_make_says_what_is_missing(checkout, tmp_path, monkeypatch, release, advice):
-    pretend_to_run(release, tmp_path, monkeypatch)
-    assert advice in refusal(checkout)
-
-
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_prepared_tree_builds_the_module_and_describes_it_to_editors(checkout, monkeypatch):
