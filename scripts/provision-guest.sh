@@ -12,7 +12,8 @@ configure_guest() {
 	cp "$guest/usr/share/base-passwd/passwd.master" "$guest/etc/passwd"
 	cp "$guest/usr/share/base-passwd/group.master" "$guest/etc/group"
 	mkdir -p "$guest"/{src,work,opt,mnt,srv,home,usr/local,usr/lib/modules}
-	ln -sfT /run "$guest/var/run"
+	rm -rf "$guest/var/run"
+	ln -s /run "$guest/var/run"
 	for link in awk=mawk which=which.debianutils cc=gcc c++=g++ mpirun=mpirun.openmpi; do
 		[ ! -L "$guest/usr/bin/${link#*=}" ] && [ ! -f "$guest/usr/bin/${link#*=}" ] ||
 			ln -sf "${link#*=}" "$guest/usr/bin/${link%=*}"

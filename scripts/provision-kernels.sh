@@ -111,7 +111,7 @@ find_debian_kernel() {
 		[[ $release = "$kernel" || $release = "${kernel%%-*}".*+deb13-"${kernel#*-}" ]] || continue
 		packages=("linux-image-$release:$arch")
 		if [ -n "$(indexed offered_version "linux-binary-$release:$arch")" ]; then
-			packages=(linux-{binary,modules,headers}-"$release:$arch")
+			packages=(linux-{base,binary,modules,headers}-"$release:$arch")
 		fi
 		version=$(indexed offered_version "${packages[-1]}")
 		[ -z "$version" ] || ! grep -qxF "$version" <<<"$sources" || return 0
@@ -127,6 +127,7 @@ debian_kernel() {
 	ln -s "vmlinuz-$release" "$folder/vmlinuz"
 	rm -rf "$modules"
 	mv "$files$modules" "$modules"
+	rm -f "$modules"/{build,source}
 	depmod "$release"
 
 	headers=$files/usr/src/linux-headers-$release
