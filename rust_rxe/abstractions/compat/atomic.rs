@@ -4,11 +4,10 @@
 
 use kernel::sync::atomic::{
     Atomic,
-    Full,
     Relaxed, //
 };
 
-/// An atomic `bool`, with the orderings that the driver uses.
+/// An atomic `bool`, which orders nothing.
 pub(crate) struct AtomicFlag(Atomic<u32>);
 
 impl AtomicFlag {
@@ -24,11 +23,6 @@ impl AtomicFlag {
     #[inline]
     pub(crate) fn store(&self, value: bool, ordering: Relaxed) {
         self.0.store(value.into(), ordering);
-    }
-
-    #[inline]
-    pub(crate) fn xchg(&self, value: bool, ordering: Full) -> bool {
-        self.0.xchg(value.into(), ordering) != 0
     }
 }
 
