@@ -26,7 +26,7 @@ bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(modnam
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = $(BINDGEN) $< $(shell grep -v '^\#' $(word 2,$^)) $(compat_bindgen_flags) \
-		-o $@ -- $(bindgen_c_flags); $(compat_assert_layouts) \
+		-o $@ -- $(bindgen_c_flags); \
 	for name in $$(sed -n 's/^--newtype-global-enum //p' $(word 2,$^)); do \
 		sed -i "s/pub struct $$name\b/$(pound)[cfi_encoding = \"$${$(pound)name}$$name\"] &/" $@; \
 	done; \
