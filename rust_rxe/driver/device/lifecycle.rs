@@ -124,7 +124,7 @@ impl Device {
                     error,
                     format_args!(
                         "UDP port {UDP_PORT} is in use in its namespace, probably by rdma_rxe: \
-                         run 'rmmod rdma_rxe', after deleting any links that it has"
+                         run 'rmmod rdma_rxe', which deletes the links of both drivers"
                     ),
                 )
             } else {
