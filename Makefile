@@ -3,7 +3,8 @@
 # The commands of the project; `make help` lists them. Kbuild describes the module itself.
 
 # What a user supplies reaches the scripts through the environment, and is never expanded.
-inputs := CMD DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES ROUNDS SEEDS TEST TIME VECTORS
+inputs := BINDGEN CMD CROSS_COMPILE DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES \
+	ROUNDS RUSTC SEEDS TEST TIME VECTORS
 $(foreach name,$(inputs),$(eval override export $(name) := $$(value $(name))))
 MAKEOVERRIDES :=
 # Many environments set ARCH for something else.

@@ -125,9 +125,9 @@ debian_kernel() {
 	mkdir -p "$folder/build" /usr/lib/modules
 	mv "$(find "$files" -name 'vmlinuz*' -type f)" "$folder/vmlinuz-$release"
 	ln -s "vmlinuz-$release" "$folder/vmlinuz"
-	rm -rf "$modules"
-	mv "$files$modules" "$modules"
-	rm -f "$modules"/{build,source}
+	# The release may also be installed as a package, whose links must stay.
+	rm -f "$files$modules"/{build,source}
+	cp -alT --remove-destination "$files$modules" "$modules"
 	depmod "$release"
 
 	headers=$files/usr/src/linux-headers-$release
@@ -135,8 +135,8 @@ debian_kernel() {
 		cp "$headers"/{.config,Module.symvers} "$folder/build/"
 	else
 		cp "$files/boot/config-$release" "$folder/build/.config"
-		apt_install python3-pyelftools
-		"$source/scripts/extract-vmlinux" "$folder/vmlinuz" >"$files/vmlinux"
+		if [ "$arch" = amd64 ]; then "$source/scripts/extract-vmlinux" "$folder/vmlinuz"; else zcat -f <"$folder/vmlinuz"; fi \
+			>"$files/vmlinux"
 		"$checkout/scripts/list-exports" "$files/vmlinux" "$modules" >"$folder/build/Module.symvers"
 	fi
 	rm -r "$files"

@@ -40,7 +40,7 @@ MODULE_VERSION("0.1.0");
 
 #ifdef __BINDGEN__
 /* Macros that bindgen cannot evaluate. */
-const gfp_t RXE_CONST_GFP_SHARED_RING = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL;
+const gfp_t RXE_CONST_GFP_SHARED_RING = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_NOWARN;
 const gfp_t RXE_CONST_GFP_PACKET = GFP_ATOMIC | __GFP_NOWARN | __GFP_NOMEMALLOC;
 const gfp_t RXE_CONST_GFP_RESERVE_PACKET = GFP_ATOMIC | __GFP_NOWARN | __GFP_MEMALLOC;
 const gfp_t RXE_CONST_GFP_PACKET_PAGES = __GFP_COMP | __GFP_ZERO;
@@ -189,11 +189,6 @@ HELPER(void, device_attribute_set_show, struct device_attribute *attribute,
 }
 
 /* Memory */
-
-HELPER(void *, __vmalloc, unsigned long size, gfp_t flags)
-{
-	return __vmalloc(size, flags);
-}
 
 HELPER(struct page *, alloc_pages, gfp_t flags, unsigned int order)
 {

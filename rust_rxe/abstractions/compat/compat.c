@@ -7,6 +7,7 @@
 #include <linux/oom.h>
 #include <linux/percpu.h>
 #include <linux/uaccess.h>
+#include <linux/vmalloc.h>
 #include <net/udp_tunnel.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
@@ -124,4 +125,28 @@ void rxe_helper_udp_tunnel_sock_release(struct sock *sk)
 #else
 	udp_tunnel_sock_release(sk);
 #endif
+}
+
+/* Before 7.1 vmalloc warns of __GFP_RETRY_MAYFAIL, or does not promise to honour it. */
+void *rxe_helper_vmalloc_without_oom_killer(unsigned long size, gfp_t flags)
+{
+#ifdef RXE_LACKS_VMALLOC_MAYFAIL
+	return __vmalloc(size, flags | __GFP_NORETRY);
+#else
+	return __vmalloc(size, flags | __GFP_RETRY_MAYFAIL);
+#endif
+}
+
+/* The core exports this, but declares it in a header of its own. */
+void rdma_restrack_del(struct rdma_restrack_entry *res);
+
+/*
+ * Before 7.2 the core lets `rdma resource show` query a QP during and after its destruction, as
+ * test_listing.py shows. This waits for those who do, and the core's own removal then does nothing.
+ * A newer core has dropped the last reference already.
+ */
+void rxe_helper_ib_qp_stop_listing(struct ib_qp *qp)
+{
+	if (kref_read(&qp->res.kref))
+		rdma_restrack_del(&qp->res);
 }

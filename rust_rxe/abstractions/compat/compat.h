@@ -9,6 +9,7 @@
 
 struct hmm_range;
 struct ib_device;
+struct ib_qp;
 struct ib_udata;
 struct ib_umem;
 struct module;
@@ -45,5 +46,7 @@ struct ib_umem *rxe_helper_ib_umem_get_va(struct ib_device *device, unsigned lon
 					  size_t size, int access);
 int rxe_helper_ib_respond_udata(struct ib_udata *udata, const void *response, size_t length);
 void rxe_helper_udp_tunnel_sock_release(struct sock *sk);
+void *rxe_helper_vmalloc_without_oom_killer(unsigned long size, gfp_t flags);
+void rxe_helper_ib_qp_stop_listing(struct ib_qp *qp);
 
 #endif

@@ -2,6 +2,7 @@
 /* The module's parameters. Rust cannot declare any before 6.19, nor a `bool` before 7.3. */
 
 #include <linux/module.h>
+#include <linux/string.h>
 
 #include "compat.h"
 
@@ -23,9 +24,21 @@ static struct rxe_parameters values = {
 	.replace_rxe = false,
 };
 
+/* As a parameter in Rust does, this also takes 0b and 0o as prefixes. */
+static int set_limit(const char *text, const struct kernel_param *parameter)
+{
+	if (!strncasecmp(text, "0b", 2))
+		return kstrtou32(text + 2, 2, parameter->arg);
+	if (!strncasecmp(text, "0o", 2))
+		return kstrtou32(text + 2, 8, parameter->arg);
+	return param_set_uint(text, parameter);
+}
+
+static const struct kernel_param_ops limit_ops = { .set = set_limit, .get = param_get_uint };
+
 /* None has a file in sysfs: Rust relies on their never changing. */
 #define LIMIT(name, description)					\
-	module_param_cb(name, &param_ops_uint, &values.name, 0);	\
+	module_param_cb(name, &limit_ops, &values.name, 0);	\
 	__MODULE_PARM_TYPE(name, "u32");				\
 	MODULE_PARM_DESC(name, description)
 

@@ -482,7 +482,10 @@ pub(super) unsafe extern "C" fn destroy_qp<P: Provider>(
     qp: *mut bindings::ib_qp,
     _: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: By the contract of an operation.
-    unsafe { QpSlot::<P>::revoke_and_destroy(qp) };
+    // SAFETY: By the contract of an operation. Once the QP is not listed, nothing can query it.
+    unsafe {
+        bindings::ib_qp_stop_listing(qp);
+        QpSlot::<P>::revoke_and_destroy(qp);
+    }
     0
 }

@@ -85,6 +85,7 @@ pub(super) struct Port {
     pub(super) speed: rdma::Speed,
     /// Keeps the UDP port open in the interface's namespace, even while there is no GID.
     socket: Option<PortUser>,
+    is_registered: bool,
     chores: Chores,
 }
 
@@ -171,7 +172,10 @@ impl Device {
         match outcome {
             Ok(()) => {
                 device.explain_small_mtu(netdev);
-                device.port.lock().chores.measure_speed = true;
+                let mut port = device.port.lock();
+                port.is_registered = true;
+                port.chores.measure_speed = true;
+                drop(port);
                 device.do_chores();
             }
             Err(_) => device.remove(),
@@ -235,10 +239,11 @@ impl Device {
         netdev: &NetDevice,
         event: DeviceEvent,
     ) {
-        // The core follows the addresses of Ethernet interfaces only.
-        let rescan = netdev.ethernet_address().is_none();
+        let is_ethernet = netdev.ethernet_address().is_some();
         let came_up = event == DeviceEvent::Changed && self.follow(netdev);
         let mut port = self.port.lock();
+        // The core follows only Ethernet addresses, and on some kernels not during registration.
+        let rescan = !is_ethernet || !port.is_registered;
         port.chores.remove |= event == DeviceEvent::Unregistering;
         port.chores.measure_speed |= came_up;
         port.chores.rescan_gids |= rescan;

@@ -51,7 +51,10 @@ def test_set_up_says_why_it_cannot_run_before_it_downloads(checkout, tmp_path):
     cache = f"RUST_RXE_CACHE={tmp_path}/cache"
     unprivileged = ("setpriv", "--bounding-set", "-sys_admin")
     assert "may not mount" in checkout.run(*unprivileged, "env", cache, "make", "demo").stderr
-    assert "x86_64 or arm64 host" in checkout.run("setarch", "i686", "env", cache, "make", "demo").stderr
+    assert (
+        "x86_64 or arm64 host"
+        in checkout.run("setarch", "i686", "env", cache, "make", "demo").stderr
+    )
     assert not (tmp_path / "cache").exists()
 
 

@@ -14,10 +14,16 @@ SRP_PORT = 5555
 IQN = "iqn.2026-01.org.example:disk"
 
 
-def log_out_of_srp():
+def log_out_of_srp(client):
     for port in Path("/sys/class/srp_remote_ports").iterdir():
         (port / "delete").write_text("1")
-    wait_until(lambda: not any(Path("/sys/class/srp_remote_ports").iterdir()), "the SRP logout", 60)
+    # Some kernels remove the port first, and crash if the target then disconnects before they do.
+    wait_until(
+        lambda: "type RC" not in run("rdma", "resource", "show", "qp", "link", client).output,
+        "the logout",
+        60,
+    )
+    wait_until(lambda: not any(Path("/sys/class/srp_remote_ports").iterdir()), "the port to go", 60)
 
 
 def test_srp(disk, fabric, modules):
@@ -36,7 +42,7 @@ def test_srp(disk, fabric, modules):
         (group / "enable").write_text("1")
 
         guid = Path("/sys/module/ib_srpt/parameters/srpt_service_guid").read_text().strip()[2:]
-        target.callback(log_out_of_srp)
+        target.callback(log_out_of_srp, client.device)
         Path(f"/sys/class/infiniband_srp/srp-{client.device}-1/add_target").write_text(
             f"id_ext={guid},ioc_guid={guid},src={client.ip},dest={server.ip}:{SRP_PORT}"
         )

@@ -33,6 +33,15 @@ def test_lowered_limits_are_advertised(lab, network):
 
 
 @pytest.mark.short
+def test_a_limit_in_any_base(lab, network):
+    lab.reload(max_qp="0x20", max_cq="040", max_mr="0o40", max_pd="0b100000", max_ah="+32")
+    host, _ = network.pair(RUST, None)
+    with Context(name=host.device.name) as context:
+        limits = context.query_device()
+        assert {limits.max_qp, limits.max_cq, limits.max_mr, limits.max_pd, limits.max_ah} == {32}
+
+
+@pytest.mark.short
 def test_a_bad_value_fails_the_load_and_is_named(lab, kernel_log):
     lab.reload()
     lab.unload()
