@@ -2,6 +2,7 @@
 """NFS over RDMA, set up by the recipe. The first side of a pairing is the client."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,9 @@ SIZES = [1, 900, 4097, 70001, (3 << 20) + 5]
 def nfs_server(modules, tmp_path):
     """What the nfs-server service would start."""
     modules("rpcrdma")
+    # A guest whose packages are only unpacked lacks these.
+    for name in ("/etc/exports", "/var/lib/nfs/etab", "/var/lib/nfs/rmtab"):
+        Path(name).touch()
     with contextlib.ExitStack() as undo:
         run("mount", "-t", "nfsd", "nfsd", NFSD)
         undo.callback(run, "umount", NFSD)
@@ -37,6 +41,17 @@ def nfs_server(modules, tmp_path):
         yield
 
 
+@contextlib.contextmanager
+def on_one_cpu():
+    """Some kernels fail the client's allocations if another CPU holds the lock of `slab_debug`."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
 @pytest.fixture
 def folders(nfs_server, fabric, tmp_path):
     """The exported folder, and where it is mounted."""
@@ -47,7 +62,8 @@ def folders(nfs_server, fabric, tmp_path):
         run("mount", "-t", "tmpfs", "tmpfs", exported)
         undo.callback(run, "umount", "--lazy", exported)
         recipes.follow("Export a folder", CLIENT=fabric.client.ip, FOLDER=exported)
-        recipes.follow("Mount the folder", SERVER=fabric.server.ip, MOUNT_POINT=mounted)
+        with on_one_cpu():
+            recipes.follow("Mount the folder", SERVER=fabric.server.ip, MOUNT_POINT=mounted)
         undo.callback(run, "umount", mounted)
         yield exported, mounted
 
