@@ -15,7 +15,7 @@ configure_guest() {
 	rm -rf "$guest/var/run"
 	ln -s /run "$guest/var/run"
 	for link in awk=mawk which=which.debianutils cc=gcc c++=g++ mpirun=mpirun.openmpi; do
-		[ ! -L "$guest/usr/bin/${link#*=}" ] && [ ! -f "$guest/usr/bin/${link#*=}" ] ||
+		[[ ! -L $guest/usr/bin/${link#*=} && ! -f $guest/usr/bin/${link#*=} ]] ||
 			ln -sf "${link#*=}" "$guest/usr/bin/${link%=*}"
 	done
 	# Bytecode is the same everywhere, and an emulated CPU would compile it again at each boot.

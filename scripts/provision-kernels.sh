@@ -7,6 +7,8 @@
 #                               Debian's, or a small one where Debian has only the source
 #   SERIES-minimal[-VARIANT]    A tree with the fewest options, to compile against
 
+readonly opt=/opt/rust_rxe
+
 # These indices also have sources and the other architecture, which the root's own must not.
 kernel_index() {
 	mkdir -p $opt/apt/lists/partial
@@ -164,7 +166,7 @@ bootable_kernel() {
 		return
 	fi
 	version=$(newest_source "${kernel%%-*}")
-	[ -n "$version" ] && [ "$flavour" = amd64 ] && [ "$(host_arch)" = amd64 ] || not_offered "${kernel%%-*} for $flavour"
+	[[ -n $version && $flavour = amd64 && $(host_arch) = amd64 ]] || not_offered "${kernel%%-*} for $flavour"
 	fetch_source
 	step ubuntu_rustc "Installing rustc 1.93" "$lists/rattler"
 	say "Building a small Linux $version, since Debian has no modules for it (about ten minutes)"
@@ -184,7 +186,7 @@ tree_to_compile_for() {
 		record=$rustc step newest_rustc "Installing $rustc"
 		;;
 	7.0-*)
-		rustc=rustc-1.93
+		rustc='rustc-1.93'
 		step ubuntu_rustc "Installing rustc 1.93" "$lists/rattler"
 		;;
 	esac

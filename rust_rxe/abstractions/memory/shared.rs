@@ -42,7 +42,9 @@ impl Shared {
             return Err(EINVAL);
         }
         // SAFETY: The function has no requirements.
-        let start = unsafe { bindings::vmalloc_without_oom_killer(size, bindings::RXE_CONST_GFP_SHARED_RING) };
+        let start = unsafe {
+            bindings::vmalloc_without_oom_killer(size, bindings::RXE_CONST_GFP_SHARED_RING)
+        };
         let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
         Ok(Self { start, size })
     }
