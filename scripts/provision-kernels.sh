@@ -37,7 +37,7 @@ unpack() {
 }
 
 not_offered() {
-	[ -z "${folder:-}" ] || rmdir "$folder"
+	[ -z "${folder:-}" ] || rm -r "$folder"
 	printf "error: Debian's backports offer no Linux %s\n" "$1" >&2
 	exit "$not_offered_status"
 }
@@ -169,7 +169,7 @@ bootable_kernel() {
 	[[ -n $version && $flavour = amd64 && $(host_arch) = amd64 ]] || not_offered "${kernel%%-*} for $flavour"
 	fetch_source
 	step ubuntu_rustc "Installing rustc 1.93" "$lists/rattler"
-	say "Building a small Linux $version, since Debian has no modules for it (about ten minutes)"
+	say "Building a small Linux $version, since Debian has no modules for it (about half an hour)"
 	wanted_options >"$folder/options"
 	"$checkout/scripts/build-kernel" "$source" "$folder/options" "$folder" RUSTC=rustc-1.93
 }
@@ -207,8 +207,9 @@ other_kernel() {
 	! is_ready || return 0
 	step source_packages "Installing what unpacks Debian's sources" "$lists/sources"
 	kernel_index
-	rm -rf "$folder"
-	mkdir "$folder"
+	# A build of our own that was interrupted goes on where it stopped.
+	[[ ! -f $folder/ready && -f $folder/options ]] || rm -rf "$folder"
+	mkdir -p "$folder"
 	if [[ $kernel = *-minimal* ]]; then tree_to_compile_for; else bootable_kernel; fi
 	rustc --version >"$folder/ready"
 }
