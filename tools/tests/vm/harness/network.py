@@ -11,6 +11,7 @@ import ipaddress
 import itertools
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from harness.process import Failure, Process, run, wait_until
 DEVICES = Path("/sys/class/infiniband")
 # The drivers of the Ethernet cards that scripts/test-vm gives the guest, two of each.
 CARDS = ("e1000e", "igb", "virtio_net")
+_CLOCK_MONOTONIC_COARSE = 6
 
 # Every host has addresses of its own, so that shared networks can stand side by side.
 _host_numbers = itertools.cycle(range(1, 255))
@@ -103,7 +105,11 @@ class Device:
         return {name: now[name] - before[name] for name in now if now[name] != before[name]}
 
     def _stop_caching_counters(self) -> None:
+        """Even with no lifespan, the core keeps what it has read until the next tick."""
+        tick = time.clock_gettime_ns(_CLOCK_MONOTONIC_COARSE)
         (self.path / "ports/1/hw_counters/lifespan").write_text("0")
+        while time.clock_gettime_ns(_CLOCK_MONOTONIC_COARSE) == tick:
+            time.sleep(0.001)
 
 
 class Host:
