@@ -11,6 +11,7 @@ configure_guest() {
 	local guest=$1 link
 	cp "$guest/usr/share/base-passwd/passwd.master" "$guest/etc/passwd"
 	cp "$guest/usr/share/base-passwd/group.master" "$guest/etc/group"
+	echo tcpdump:x:101:65534::/nonexistent:/usr/sbin/nologin >>"$guest/etc/passwd"
 	mkdir -p "$guest"/{src,work,opt,mnt,srv,home,usr/local,usr/lib/modules}
 	rm -rf "$guest/var/run"
 	ln -s /run "$guest/var/run"
@@ -34,10 +35,11 @@ configure_guest() {
 
 # Usage: guest_packages NAME...
 guest_packages() {
-	local guest names
+	local guest names recipe
 	guest=$(guest_root "$guest_arch")
 	names=$({ cat "$guest/packages" 2>/dev/null || true; printf '%s\n' "$@"; } | sort -u)
-	[ "$names" != "$(cat "$guest/packages" 2>/dev/null)" ] || return 0
+	recipe=$({ declare -f configure_guest && echo "$names"; } | sha256sum)
+	[ "$recipe" != "$(cat "$guest/ready" 2>/dev/null)" ] || return 0
 	record=emulator-$guest_arch step emulator_and_mmdebstrap "Installing the emulator for $guest_arch"
 	say "Unpacking the programs of the $guest_arch guest"
 	rm -rf "$guest.new"
@@ -46,6 +48,7 @@ guest_packages() {
 		trixie "$guest.new" /etc/apt/sources.list
 	configure_guest "$guest.new" "$guest"
 	echo "$names" >"$guest.new/packages"
+	echo "$recipe" >"$guest.new/ready"
 	rm -rf "$guest"
 	mv "$guest.new" "$guest"
 }

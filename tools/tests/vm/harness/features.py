@@ -26,3 +26,8 @@ def faults_can_wait_for_userfaultfd() -> bool:
 def need_userfaultfd() -> None:
     if not faults_can_wait_for_userfaultfd():
         raise SkipTest("this kernel cannot fault in an on-demand page through userfaultfd")
+
+
+def cgroups_list_page_tables() -> bool:
+    """If not, they are charged all the same, as kernel memory."""
+    return not _is_older_than(6, 19)

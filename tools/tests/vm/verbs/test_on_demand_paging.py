@@ -9,6 +9,7 @@ import re
 
 import pytest
 from harness.cgroup import Cgroup
+from harness.features import cgroups_list_page_tables
 from harness.process import wait_until
 from harness.verbs import pattern
 from pyverbs import enums as e
@@ -170,7 +171,10 @@ def test_what_faults_allocate_is_charged_to_the_process(pair, charges):
             a.post_rdma(e.IBV_WR_RDMA_READ, b, 1, remote_offset=index * stride)
         a.complete(batch)
     # The figures lag by a batch of charges for each CPU.
-    wait_until(lambda: charges("pagetables") - page_tables >= faults * PAGE * 0.9, "page tables")
+    if cgroups_list_page_tables():
+        wait_until(
+            lambda: charges("pagetables") - page_tables >= faults * PAGE * 0.9, "page tables"
+        )
     wait_until(lambda: charges("kernel") - kernel >= faults * (PAGE + 64), "the driver's table")
 
 
