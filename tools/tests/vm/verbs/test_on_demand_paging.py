@@ -161,7 +161,7 @@ def test_what_faults_allocate_is_charged_to_the_process(pair, charges):
     """Each read finds the zero page, but needs a page table and an entry in the driver's table."""
     stride, batches, batch = PAGE * (PAGE // 8), 8, 64
     faults = batches * batch
-    memory = mmap.mmap(-1, faults * stride, flags=mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, faults * stride, flags=mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
     memory.madvise(mmap.MADV_NOHUGEPAGE)
     a, b = joined(pair)
     unpin(b, "implicit", memory=memory)
