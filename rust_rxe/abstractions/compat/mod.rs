@@ -25,3 +25,8 @@ pub(crate) fn parameters() -> &'static bindings::rxe_parameters {
 // SAFETY: Each member is an optional function pointer.
 pub(super) const NO_INTERVAL_OPERATIONS: bindings::mmu_interval_notifier_ops =
     unsafe { core::mem::zeroed() };
+
+// In 6.19 a lock guard can change only what is `Unpin`, and an `ARef` is that only if its target
+// is. Nothing can move these two: there is never a value of either, nor a `&mut` to one.
+impl Unpin for super::net::NetDevice {}
+impl Unpin for super::rdma::Device {}
