@@ -153,18 +153,28 @@ def test_a_send_with_no_receive_is_answered_not_ready(scripted):
     scripted.wire.expect(lambda frame: frame.body[0] >> 5 == 1, "an RNR NAK")
 
 
-def test_a_packet_ahead_of_its_turn_is_held_and_executed_in_order(scripted):
+def begun_with_an_early_write(scripted):
+    """An endpoint that expects PSN 1, and a WRITE for it with PSN 2."""
     end = scripted.endpoint()
     scripted.inject.send(write(end, ack=True))
     scripted.expect_ack(0)
-    late = packet(Op.WRITE_ONLY, end.qpn, 2, reth(end.address, end.rkey, 4) + b"last", ack=True)
-    expect_counted(
-        scripted.device, lambda: scripted.inject.send(late), "out_of_seq_request", "rx_held_packets"
-    )
+    target = reth(end.address, end.rkey, 4)
+    return end, packet(Op.WRITE_ONLY, end.qpn, 2, target + b"last", ack=True)
+
+
+def test_a_packet_ahead_of_its_turn_is_held(scripted):
+    end, early = begun_with_an_early_write(scripted)
+    counters = ("out_of_seq_request", "rx_held_packets")
+    expect_counted(scripted.device, lambda: scripted.inject.send(early), *counters)
     scripted.wire.expect(lambda frame: frame.is_sequence_nak() and frame.psn == 1, "a NAK")
     assert end.memory[:64] == DATA
 
-    scripted.inject.send(write(end, psn=1))
+
+def test_a_held_packet_is_executed_in_order(scripted):
+    end, early = begun_with_an_early_write(scripted)
+    # A packet is held for a second, so nothing slow may come between the two.
+    for datagram in [scripted.inject.datagram(sent) for sent in (early, write(end, psn=1))]:
+        scripted.inject.send_datagram(datagram)
     scripted.expect_ack(2)
     assert end.memory[:64] == b"last" + DATA[4:]
 

@@ -60,7 +60,8 @@ def test_a_request_that_fills_one_gap_and_uncovers_another_gets_its_nak(scripted
     end = scripted.endpoint()
     scripted.deliver(*(write(end, psn) for psn in (0, 2, 4, 1)))
     scripted.wire.expect(lambda frame: frame.is_sequence_nak() and frame.psn == 3, "NAK 3", 10)
-    scripted.deliver(write(end, 3))
+    # By now 4 may have been held for too long. Only a held 4 could have drawn that NAK.
+    scripted.deliver(write(end, 3), write(end, 4))
     scripted.expect_ack(4)
     assert scripted.sequence_naks() == [1, 3] and end.memory[:5] == bytes(range(1, 6))
 

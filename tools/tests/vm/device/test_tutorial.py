@@ -3,7 +3,7 @@
 
 from pathlib import Path
 
-from harness import recipes
+from harness import programs, recipes
 from harness.kernel import RUST
 from harness.network import Device
 from harness.process import Process, run, wait_until
@@ -19,6 +19,15 @@ def start(heading):
     return Process(*shell, block + "wait $!")
 
 
+@programs.again_if_perftest_trips
+def write():
+    with start("Start the server") as server:
+        ids = ("ip", "netns", "exec", "right", "rdma", "resource", "show", "cm_id")
+        server.wait_for(lambda: "LISTEN" in run(*ids).output, "a listener")
+        follow("Write")
+        server.wait()
+
+
 def test_the_tutorial(lab):
     lab.module.provide(RUST)
     follow("Make two hosts")
@@ -28,11 +37,7 @@ def test_the_tutorial(lab):
             wait_until(Device(name).is_active, f"{name} to come up")
             Device(name).gid_index(address)
         start("Start a capture").wait_for_output("listening on")
-        server = start("Start the server")
-        ids = ("ip", "netns", "exec", "right", "rdma", "resource", "show", "cm_id")
-        server.wait_for(lambda: "LISTEN" in run(*ids).output, "a listener")
-        follow("Write")
-        server.wait()
+        write()
         wait_until(lambda: Path("/tmp/first.pcap").stat().st_size > 15000, "the capture")
         shown = follow("Look at the packets")
     finally:
