@@ -4,7 +4,7 @@
 
 # What a user supplies reaches the scripts through the environment, and is never expanded.
 inputs := BINDGEN CMD CROSS_COMPILE DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES \
-	ROUNDS RUSTC SEEDS TEST TIME VECTORS
+	PROFILE ROUNDS RUSTC SEEDS TEST TIME VECTORS
 $(foreach name,$(inputs),$(eval override export $(name) := $$(value $(name))))
 MAKEOVERRIDES :=
 # Many environments set ARCH for something else.
@@ -58,6 +58,7 @@ endif
 	@$(in-root) scripts/check --kernel $(kernel) vm $@ "$$TEST"
 ifeq ($(TEST),)
 	@scripts/test-kernels --quick
+	@$(in-root) scripts/bench --only cost
 endif
 
 test-kernels: ## Run the in-VM tests on each kernel and architecture, or on ONLY='...', JOBS=<count> at once
@@ -94,10 +95,10 @@ fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test
 	@$(in-root) tools/fuzz/run $(if $(TIME),"$$TIME")
 
-bench: ## Measure against the C driver; ONLY='core scale faults speed sizes machines', ROUNDS=<count>
+bench: ## Measure against the C driver; ONLY='cost core scale faults speed sizes machines', ROUNDS=<count>, PROFILE=1
 	@scripts/setup demo bench
 	@scripts/vm-module stock
-	@$(in-root) scripts/bench --only "$$ONLY" $(if $(ROUNDS),--rounds "$$ROUNDS")
+	@$(in-root) scripts/bench --only "$$ONLY" $(if $(ROUNDS),--rounds "$$ROUNDS") $(if $(PROFILE),--profile)
 
 deb: ## Build the DKMS package in results
 	@scripts/setup deb

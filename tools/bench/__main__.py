@@ -12,7 +12,8 @@ from pathlib import Path
 from harness import kernel
 from harness.process import Failure, Process
 
-from bench.cases import GROUPS
+from bench.cases import COUNTED, GROUPS
+from bench.cost import compare_with_snapshot
 from bench.model import Case, Results, Run
 from bench.profile import profiled
 from bench.report import report
@@ -23,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("--only", default="", help=f"some of: {' '.join(GROUPS)}")
     parser.add_argument("--case", default="", help="only the cases whose names match this pattern")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="5, or 1 on the counted clock")
     parser.add_argument("--seconds", type=float, default=1, help="of traffic in a perftest run")
     parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
     parser.add_argument("--module", type=Path, default=Path("results/stock/rust_rxe.ko"))
@@ -36,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments.only = arguments.only.replace(",", " ").split() or list(GROUPS)
     if unknown := set(arguments.only) - set(GROUPS):
         parser.error(f"no such group: {' '.join(unknown)}; there are: {' '.join(GROUPS)}")
-    if arguments.rounds < 1:
+    if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("there must be at least one round")
     return arguments
 
@@ -83,11 +84,13 @@ def run_group(cases: list[Case], rounds: int, results: Results, path: Path) -> N
 def main() -> None:
     arguments = parse_arguments()
     if arguments.plan:
-        print(arguments.module, " ".join(arguments.only), sep="\n")
+        print(arguments.module)
+        for is_counted in (True, False):
+            print(*(group for group in arguments.only if (group in COUNTED) == is_counted))
         return
     kernel.require_virtual_machine()
     testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)
-    reports = []
+    reports, regressions = [], []
     for group in arguments.only:
         cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]
         if arguments.profile:
@@ -96,11 +99,17 @@ def main() -> None:
                 for case in cases
             ]
         results = Results(describe_machine(arguments.driver))
-        run_group(cases, arguments.rounds, results, arguments.output / f"{group}.json")
-        heading = f"## {group}: {arguments.rounds} rounds on {results.machine['cpus']}"
+        rounds = arguments.rounds or (1 if group in COUNTED else 5)
+        run_group(cases, rounds, results, arguments.output / f"{group}.json")
+        # Sampling adds to the count.
+        if group in COUNTED and not arguments.profile:
+            regressions += compare_with_snapshot(results, arguments.output)
+        heading = f"## {group}: {rounds} rounds on {results.machine['cpus']}"
         reports.append(f"{heading}\n\n{report(results, cases)}")
         (arguments.output / f"{group}.md").write_text(reports[-1])
     sys.stdout.write("\n" + "\n".join(reports))
+    if regressions:
+        sys.exit("\n".join(["Worse than the snapshot by more than 5%:", *regressions]))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench import nvme
+from bench.cost import instructions
 from bench.machines import between_machines
 from bench.model import (
     BANDWIDTH,
     C_TO_US,
+    INSTRUCTIONS,
     MEDIAN,
     RATE,
     SIW,
@@ -39,6 +41,21 @@ SIZES = {"64 B": 64, "4 KiB": 4096, "64 KiB": 1 << 16, "1 MiB": 1 << 20}
 
 def times_c(factor: float) -> tuple[Target, ...]:
     return (Target(BANDWIDTH, factor),)
+
+
+def cost(testbed: Testbed) -> Iterator[Case]:
+    """The instructions that both hosts spend on a request."""
+
+    def case(name: str, link: Link, verb: str, size: int, in_flight: int, share: float) -> Case:
+        measure = partial(instructions, testbed, link, verb, size, in_flight)
+        return Case(name, measure, targets=(Target(INSTRUCTIONS, share, at_most=True),))
+
+    for size, in_flight, share in (("64 KiB", 16, 1 / 6), ("4 KiB", 32, 1 / 3), ("64 B", 64, 0.4)):
+        for verb in ("write", "read", "send"):
+            yield case(f"{size} {verb}", Link(), verb, SIZES[size], in_flight, share)
+    yield case("64 B write, one at a time", Link(), "write", 64, 1, 0.55)
+    yield case("64 KiB write, frame by frame", Link(frame_by_frame=True), "write", 1 << 16, 16, 0.45)
+    yield case("64 KiB write, MTU 9000", Link(mtu=9000), "write", 1 << 16, 16, 1 / 3)
 
 
 def core(testbed: Testbed) -> Iterator[Case]:
@@ -147,5 +164,7 @@ def machines(testbed: Testbed) -> Iterator[Case]:
 
 
 GROUPS: dict[str, Callable[[Testbed], Iterator[Case]]] = {
-    group.__name__: group for group in (core, scale, faults, speed, sizes, machines)
+    group.__name__: group for group in (cost, core, scale, faults, speed, sizes, machines)
 }
+# The groups that run on the counted clock, in a machine of their own.
+COUNTED = {"cost"}

@@ -12,6 +12,7 @@ US, C, US_TO_C, C_TO_US, SIW, TCP = "rust_rxe", "C", "rust_rxe>C", "C>rust_rxe",
 
 BANDWIDTH, CPU, RATE = "MiB/s", "CPU s/GiB", "messages/s"
 MEDIAN, TAIL = "median µs", "99% µs"
+INSTRUCTIONS = "thousand instructions"
 
 type Sample = dict[str, float]
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Samples where the CPUs spend a run. `scripts/bench` reads the samples outside the machine."""
 
+import os
 import re
 import shutil
 import signal
@@ -15,7 +16,11 @@ from bench.model import Sample
 def profiled(measure: Callable[[str], Sample], name: str, folder: Path) -> Callable[[str], Sample]:
     def run(contender: str) -> Sample:
         samples = Path("/tmp", re.sub(r"\W+", "_", f"{name} {contender}") + ".perf")
+        record: tuple[object, ...]
         record = ("perf", "record", "-aBN", "--all-kernel", "-e", "cpu-clock", "-o", samples)
+        if os.cpu_count() == 1:
+            # On the counted clock a whole run lasts a twentieth of a second.
+            record += ("-c", "20011")
         with Process(*record, "sh", "-c", "echo sampling; exec sleep 1d") as perf:
             perf.wait_for_output("sampling")
             sample = measure(contender)

@@ -19,7 +19,8 @@ void open_end(struct end *end, char **words)
 	end->gid_index = atoi(words[1]);
 	TRY(ibv_query_gid(end->context, 1, end->gid_index, &end->gid));
 	CHECK(end->pd = ibv_alloc_pd(end->context));
-	CHECK(end->cq = ibv_create_cq(end->context, 2 * QUEUE_DEPTH, NULL, NULL, 0));
+	CHECK(end->channel = ibv_create_comp_channel(end->context));
+	CHECK(end->cq = ibv_create_cq(end->context, 2 * QUEUE_DEPTH, NULL, end->channel, 0));
 }
 
 struct ibv_qp *create_qp(struct end *end, enum ibv_qp_type type)
@@ -48,16 +49,18 @@ static void connect_end(struct end *end, const struct end *peer)
 			.port_num = 1,
 			.grh = { .dgid = peer->gid, .sgid_index = end->gid_index, .hop_limit = 64 },
 		},
-		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer->qp->qp_num,
-		.max_rd_atomic = 16,
-		.max_dest_rd_atomic = 16,
+		.max_rd_atomic = QUEUE_DEPTH,
+		.max_dest_rd_atomic = QUEUE_DEPTH,
 		.min_rnr_timer = 12,
 		.timeout = 17,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 	};
+	struct ibv_port_attr port;
 
+	TRY(ibv_query_port(end->context, 1, &port));
+	attr.path_mtu = port.active_mtu;
 	attr.qp_state = IBV_QPS_INIT;
 	TRY(ibv_modify_qp(end->qp, &attr,
 			  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));

@@ -18,6 +18,7 @@ struct end {
 	int gid_index;
 	union ibv_gid gid;
 	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
 };
