@@ -73,7 +73,7 @@ test-host: ## Run only the Rust tests that need no kernel; VECTORS=<file> adds c
 	@scripts/setup demo test
 	@$(in-root) $(vectors) scripts/check cargo $(if $(VECTORS),/mnt/vectors.tsv)
 
-lint: ## Run rustfmt, clippy, shellcheck, ruff and mypy
+lint: ## Run rustfmt, clippy, shellcheck, ruff and mypy, and check that imports go one way
 	@scripts/setup demo test
 	@$(in-root) scripts/check lint
 

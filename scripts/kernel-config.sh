@@ -42,7 +42,7 @@ require_support() {
 		die "$name is for neither x86-64 nor arm64, the architectures that rust_rxe supports"
 	[ -z "$(option "$tree" PREEMPT_RT)" ] ||
 		die "$name is a real-time kernel (CONFIG_PREEMPT_RT), which rust_rxe does not support"
-	for needed in MODULES INFINIBAND{,_USER_ACCESS,_ON_DEMAND_PAGING,_VIRT_DMA} IPV6 NET_UDP_TUNNEL CRC32 RPS; do
+	for needed in MODULES INFINIBAND{,_USER_ACCESS,_ON_DEMAND_PAGING,_VIRT_DMA} IPV6 NET_UDP_TUNNEL CRC32; do
 		[ -n "$(option "$tree" "$needed")" ] || die "$name lacks CONFIG_$needed, which rust_rxe needs"
 	done
 }

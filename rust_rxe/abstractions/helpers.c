@@ -12,6 +12,7 @@
 #include <linux/if_vlan.h>
 #include <linux/igmp.h>
 #include <linux/inetdevice.h>
+#include <linux/interrupt.h>
 #include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/namei.h>
@@ -30,6 +31,7 @@
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/rdma_netlink.h>
+#include <rdma/rdma_user_rxe.h>
 #include <rdma/uverbs_ioctl.h>
 
 #include "compat/compat.h"
@@ -44,8 +46,6 @@ const gfp_t RXE_CONST_GFP_SHARED_RING = GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_
 const gfp_t RXE_CONST_GFP_PACKET = GFP_ATOMIC | __GFP_NOWARN | __GFP_NOMEMALLOC;
 const gfp_t RXE_CONST_GFP_RESERVE_PACKET = GFP_ATOMIC | __GFP_NOWARN | __GFP_MEMALLOC;
 const gfp_t RXE_CONST_GFP_PACKET_PAGES = __GFP_COMP | __GFP_ZERO;
-const vm_flags_t RXE_CONST_VM_FIXED_MAPPING = VM_DONTEXPAND | VM_DONTDUMP;
-const vm_flags_t RXE_CONST_VM_SHARED = VM_SHARED;
 const u32 RXE_CONST_ROCE_V2_PORT = RDMA_CORE_PORT_IBA_ROCE_UDP_ENCAP;
 const u8 RXE_CONST_NETREG_REGISTERED = NETREG_REGISTERED;
 const u32 RXE_CONST_LL_MAX_HEADER = LL_MAX_HEADER;
@@ -53,6 +53,8 @@ const u32 RXE_CONST_MAX_SKB_FRAGS = MAX_SKB_FRAGS;
 const u32 RXE_CONST_UDP_MAX_SEGMENTS = UDP_MAX_SEGMENTS;
 const u32 RXE_CONST_SKB_OVERHEAD = SKB_TRUESIZE(0);
 const unsigned long RXE_CONST_HMM_TIMEOUT = HZ * HMM_RANGE_DEFAULT_TIMEOUT / MSEC_PER_SEC;
+const u32 RXE_CONST_NET_RX_PENDING = BIT(NET_RX_SOFTIRQ);
+const gfp_t RXE_CONST_GFP_CLONE = GFP_ATOMIC | __GFP_NOWARN;
 const u32 RXE_CONST_MSG_DONTWAIT = MSG_DONTWAIT;
 const int RXE_CONST_NLDEV_ATTR_DRIVER = RDMA_NLDEV_ATTR_DRIVER;
 const u64 RXE_CONST_NETIF_F_GSO_UDP_L4 = NETIF_F_GSO_UDP_L4;
@@ -116,11 +118,6 @@ HELPER(void, local_bh_enable, void)
 	local_bh_enable();
 }
 
-HELPER(bool, cpu_online, unsigned int cpu)
-{
-	return cpu_online(cpu);
-}
-
 HELPER(bool, irqs_disabled, void)
 {
 	return irqs_disabled();
@@ -129,6 +126,31 @@ HELPER(bool, irqs_disabled, void)
 HELPER(bool, in_hardirq, void)
 {
 	return in_hardirq();
+}
+
+HELPER(bool, in_softirq, void)
+{
+	return in_softirq();
+}
+
+HELPER(u32, local_softirq_pending, void)
+{
+	return local_softirq_pending();
+}
+
+HELPER(void, preempt_disable, void)
+{
+	preempt_disable();
+}
+
+HELPER(void, preempt_enable, void)
+{
+	preempt_enable();
+}
+
+HELPER(void, warn_once, const char *text, int length)
+{
+	WARN_ONCE(true, "rust_rxe: broke the rule that %.*s\n", length, text);
 }
 
 HELPER(bool, current_is_kthread, void)
@@ -250,11 +272,6 @@ HELPER(void, mem_cgroup_put, struct mem_cgroup *group)
 	mem_cgroup_put(group);
 }
 
-HELPER(bool, mmget_not_zero, struct mm_struct *mm)
-{
-	return mmget_not_zero(mm);
-}
-
 HELPER(bool, mmu_interval_read_retry, struct mmu_interval_notifier *notifier,
        unsigned long sequence)
 {
@@ -269,11 +286,6 @@ HELPER(void, mmu_interval_set_seq, struct mmu_interval_notifier *notifier, unsig
 HELPER(bool, mmu_notifier_range_blockable, const struct mmu_notifier_range *range)
 {
 	return mmu_notifier_range_blockable(range);
-}
-
-HELPER(void, vm_flags_set, struct vm_area_struct *vma, vm_flags_t flags)
-{
-	vm_flags_set(vma, flags);
 }
 
 HELPER(struct scatterlist *, sg_next, struct scatterlist *entry)
@@ -306,11 +318,6 @@ HELPER(struct ib_device *, rdma_device_to_ibdev, struct device *dev)
 HELPER(bool, ib_device_try_get, struct ib_device *device)
 {
 	return ib_device_try_get(device);
-}
-
-HELPER(int, ib_copy_from_udata, void *destination, struct ib_udata *udata, size_t length)
-{
-	return ib_copy_from_udata(destination, udata, length);
 }
 
 HELPER(struct ib_udata *, bundle_udata, struct uverbs_attr_bundle *bundle)
@@ -383,6 +390,11 @@ HELPER(bool, netif_is_macvlan, const struct net_device *dev)
 HELPER(struct net_device *, macvlan_dev_real_dev, const struct net_device *dev)
 {
 	return macvlan_dev_real_dev(dev);
+}
+
+HELPER(bool, netdev_has_peer, const struct net_device *dev)
+{
+	return dev->netdev_ops->ndo_get_peer_dev;
 }
 
 HELPER(bool, is_vlan_dev, const struct net_device *dev)
@@ -592,6 +604,11 @@ HELPER(void, consume_skb, struct sk_buff *skb)
 	consume_skb(skb);
 }
 
+HELPER(struct sk_buff *, skb_get, struct sk_buff *skb)
+{
+	return skb_get(skb);
+}
+
 HELPER(void, skb_orphan, struct sk_buff *skb)
 {
 	skb_orphan(skb);
@@ -678,16 +695,6 @@ HELPER(void, sk_set_data_ready, struct sock *sk, void (*data_ready)(struct sock 
 HELPER(spinlock_t *, sk_receive_queue_lock, struct sock *sk)
 {
 	return &sk->sk_receive_queue.lock;
-}
-
-HELPER(u32, softnet_input_queue_head, unsigned int cpu)
-{
-	return READ_ONCE(per_cpu(softnet_data, cpu).input_queue_head);
-}
-
-HELPER(u32, softnet_input_queue_tail, unsigned int cpu)
-{
-	return READ_ONCE(per_cpu(softnet_data, cpu).input_queue_tail);
 }
 
 HELPER(void, skb_set_sender_cpu, struct sk_buff *skb, unsigned int cpu)

@@ -9,8 +9,8 @@ mod singleton;
 
 pub(crate) mod barrier;
 pub(crate) mod compat;
+pub(crate) mod context;
 pub(crate) mod memory;
-pub(crate) mod module;
 pub(crate) mod name;
 pub(crate) mod net;
 pub(crate) mod notifier;
@@ -19,6 +19,22 @@ pub(crate) mod sync;
 pub(crate) mod time;
 pub(crate) mod trace;
 pub(crate) mod workqueue;
+
+/// The structures of `rdma_user_rxe.h`, so that a driver can check its own against them.
+pub(crate) mod user_abi {
+    pub(crate) use crate::abstractions::bindings::{
+        ib_uverbs_wc, mminfo, rxe_create_ah_resp, rxe_create_qp_resp, rxe_create_srq_resp,
+        rxe_modify_srq_cmd, rxe_queue_buf, rxe_recv_wqe, rxe_send_wqe, rxe_sge,
+    };
+}
+
+/// Warns, with a backtrace, that `rule` does not hold. Only the first call does.
+#[cold]
+pub(crate) fn warn_once(rule: &str) {
+    let length = rule.len().try_into().unwrap_or(0);
+    // SAFETY: The helper reads at most `length` bytes.
+    unsafe { bindings::warn_once(rule.as_ptr(), length) };
+}
 
 /// Continues a reflected CRC-32 over `data`, with no inversion before or after.
 #[inline]

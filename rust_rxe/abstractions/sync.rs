@@ -4,7 +4,8 @@
 
 use super::{
     bindings,
-    compat::atomic::decrement, //
+    compat::atomic::decrement,
+    context::BottomHalvesOff, //
 };
 use core::{
     cell::UnsafeCell,
@@ -27,10 +28,9 @@ use kernel::{
         },
         lock::{
             Backend,
-            Guard,
             Lock, //
         },
-        LockClassKey,
+        LockClassKey, //
     },
     types::{
         NotThreadSafe,
@@ -38,36 +38,8 @@ use kernel::{
     },
 };
 
-/// Whether the caller may disable bottom halves, and so take the locks of this module.
-pub(crate) fn can_disable_bottom_halves() -> bool {
-    // SAFETY: Both only read the state of the current CPU.
-    unsafe { !bindings::irqs_disabled() && !bindings::in_hardirq() }
-}
-
-/// Keeps softirqs off the current CPU until it is dropped.
-pub(crate) struct BottomHalvesOff(NotThreadSafe);
-
-impl BottomHalvesOff {
-    /// Disables bottom halves. Interrupts must be on.
-    pub(crate) fn new() -> Self {
-        // SAFETY: The call is paired with the one in `drop`, on the same thread.
-        unsafe { bindings::local_bh_disable() };
-        Self(NotThreadSafe)
-    }
-}
-
-impl Drop for BottomHalvesOff {
-    fn drop(&mut self) {
-        // SAFETY: `new` disabled them on this thread.
-        unsafe { bindings::local_bh_enable() };
-    }
-}
-
 /// A spinlock that disables bottom halves while it is held. Interrupts must be on.
 pub(crate) type SpinLockBh<T> = Lock<T, SpinLockBhBackend>;
-
-/// The guard of a [`SpinLockBh`].
-pub(crate) type SpinLockBhGuard<'a, T> = Guard<'a, T, SpinLockBhBackend>;
 
 /// Creates a [`SpinLockBh`] initialiser with a lock class of its own.
 macro_rules! new_spinlock_bh {

@@ -20,7 +20,7 @@ pub(crate) fn now() -> u64 {
 }
 
 /// The target of a [`Timer`].
-pub(crate) trait Expire: Send + Sync {
+pub(crate) trait Expire: Send + Sync + 'static {
     /// Called in a softirq when the timer expires.
     fn expire(this: &Arc<Self>);
 }

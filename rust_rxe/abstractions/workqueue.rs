@@ -8,13 +8,9 @@ use super::{
         as_char_ptr,
         CStr, //
     },
-    sync::BottomHalvesOff,
     to_errno, //
 };
-use core::{
-    ops::Deref,
-    ptr::NonNull, //
-};
+use core::ptr::NonNull;
 use kernel::{
     cpu::CpuId,
     error::to_result,
@@ -29,6 +25,8 @@ use kernel::{
 pub(crate) enum Kind {
     /// In a softirq, on the CPU that queued them.
     BottomHalf,
+    /// The same, in the softirq that begins a round of them.
+    FirstBottomHalf,
     /// In a thread on any CPU, ahead of processes, and even while memory is being reclaimed.
     /// The thread's priority and CPUs can be set in sysfs.
     Reclaim,
@@ -54,6 +52,7 @@ impl OwnedQueue {
     pub(crate) fn new(name: &CStr, kind: Kind) -> Result<Self> {
         let flags = match kind {
             Kind::BottomHalf => bindings::WQ_BH | bindings::WQ_PERCPU,
+            Kind::FirstBottomHalf => bindings::WQ_BH | bindings::WQ_PERCPU | bindings::WQ_HIGHPRI,
             Kind::Reclaim => {
                 bindings::WQ_UNBOUND
                     | bindings::WQ_MEM_RECLAIM
@@ -67,37 +66,19 @@ impl OwnedQueue {
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 
-    /// As [`Queue::enqueue`], but for `cpu`, unless that is offline or the item is running on
-    /// another. Interrupts must be on.
-    pub(crate) fn enqueue_on<W, const ID: u64>(&self, cpu: CpuId, item: W) -> W::EnqueueOutput
-    where
-        W: RawWorkItem<ID> + Send + 'static,
-    {
-        // A CPU that is online stays so while another has bottom halves off.
-        let _softirqs = BottomHalvesOff::new();
-        // SAFETY: A `CpuId` is within every CPU mask.
-        let is_online = unsafe { bindings::cpu_online(cpu.as_u32()) };
-        let cpu = if is_online { cpu } else { CpuId::current() };
-        let queue = self.0.as_ptr().cast();
-        // SAFETY: The item is `Send` and static. `queue_work_on` returns `false` only if the work
-        // is queued already, and otherwise keeps the pointer until it calls the work's function.
-        unsafe { item.__enqueue(|work| kernel::bindings::queue_work_on(cpu.into(), queue, work)) }
+    /// Queues `item`, unless it is queued already. Works in any context.
+    ///
+    /// There is no way to the [`Queue`], whose delayed work could outlive it.
+    pub(crate) fn enqueue<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(&self, item: W) {
+        // SAFETY: By the invariant the workqueue lives as long as `self`.
+        let _ = unsafe { Queue::from_raw(self.0.as_ptr().cast()) }.enqueue(item);
     }
 
     /// Sleeps until the queue is empty. Meanwhile only its own items may add to it, and those of
-    /// a [`Kind::BottomHalf`] may not.
+    /// a queue for softirqs may not.
     pub(crate) fn drain(&self) {
         // SAFETY: By the invariant.
         unsafe { bindings::drain_workqueue(self.0.as_ptr()) };
-    }
-}
-
-impl Deref for OwnedQueue {
-    type Target = Queue;
-
-    fn deref(&self) -> &Queue {
-        // SAFETY: By the invariant the workqueue lives as long as `self`.
-        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
     }
 }
 

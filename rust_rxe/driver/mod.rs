@@ -1,41 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The device, its verbs objects, and the path between a queue pair and the network.
+//! The RDMA device. Each folder imports only from those listed before it.
 //!
-//! # Lock order
+//! | Folder | Job |
+//! |---|---|
+//! | `uapi` | The bytes shared with a process, to and from values |
+//! | `table` | Look-up by number, and quotas |
+//! | `observe` | Counters, tracepoints and log lines |
+//! | `sched` | Who runs a QP, where and when; its inbox |
+//! | `mr` | Keys, regions and windows: the one way to memory |
+//! | `queue` | Send, receive and completion queues |
+//! | `net` | Addresses, routes and finding a QP; runs to frames and back |
+//! | `qp` | One pass: joins the transport to `queue`, `mr` and `net` |
+//! | `verbs` | The module, the device and each verb: check, build, publish |
 //!
-//! Mutexes: `Device::registration`, RTNL, `Ports::changing`; `Groups::changing`, RTNL.
-//!
-//! Spinning locks, outermost first. Those of one line are never held together:
-//!
-//! 1. A consumer's event handle; `Listener::dequeue`; `Directory::scratch`; `Stack::devices`.
-//! 2. `Qp::engine`. Under the first line it is only tried, except by a lane's worker and for
-//!    packets from the memory reserves.
-//! 3. `Stack::pages`.
-//! 4. `Window::state`.
-//! 5. `Region::state`.
-//! 6. All others, which nest nothing of ours but `Device::core` under `Device::port`.
+//! `Documentation/architecture.md` has the order of the locks.
 
 #![forbid(unsafe_code)]
 
-mod abi;
-mod context;
-mod counters;
-mod cq;
-mod device;
-mod links;
-mod memory;
-mod network;
-mod pd;
+mod mr;
+mod net;
+mod observe;
 mod qp;
-mod quota;
-mod receive_queue;
-mod ring;
-mod settings;
-mod srq;
-mod stack;
+mod queue;
+mod sched;
 mod table;
-mod work_table;
+mod uapi;
+mod verbs;
 
-pub(crate) use links::Driver;
-pub(crate) use settings::Settings;
+pub(crate) use verbs::{
+    Driver,
+    Settings, //
+};

@@ -77,7 +77,7 @@ pub struct Statistics {
     /// The congestion window, in packets.
     pub window: u32,
     /// The smoothed round-trip time, or zero before the first measurement.
-    pub round_trip_ns: u64,
+    pub rtt_ns: u64,
     /// The requests and responses that were sent again, in packets.
     pub resent: u64,
     /// Why it last failed.

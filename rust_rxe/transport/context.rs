@@ -4,7 +4,6 @@
 
 use super::{
     Attributes,
-    Counter,
     Failure,
     Host,
     Instant,
@@ -12,6 +11,7 @@ use super::{
     Payload,
     ReplySlot,
     SendSlot,
+    Sender,
     TransmitError, //
 };
 use crate::wire::{
@@ -29,7 +29,7 @@ use crate::wire::{
 /// Why work that is ready has to wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stop {
-    /// The run has used its budget.
+    /// The pass has used its budget.
     Budget,
     /// The host has no buffer.
     Full,
@@ -39,10 +39,11 @@ pub(super) enum Stop {
     Absent,
 }
 
-/// What became of a packet that did not have to wait.
+/// What became of a run that did not have to wait.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sent {
-    Yes,
+    /// This many of its packets have gone: at least one.
+    Packets(u32),
     /// Its payload may not be read.
     Denied,
     /// It cannot be sent, though its key allows that.
@@ -50,13 +51,13 @@ pub(super) enum Sent {
 }
 
 impl Sent {
-    /// Why it was not sent, given what a refused key means to the caller.
+    /// How many packets have gone, or why none has, given what a refused key means to the caller.
     #[inline]
-    pub(super) fn failure(self, denied: impl FnOnce() -> Failure) -> Option<Failure> {
+    pub(super) fn or_failure(self, denied: impl FnOnce() -> Failure) -> Result<u32, Failure> {
         match self {
-            Self::Yes => None,
-            Self::Denied => Some(denied()),
-            Self::Failed(failure) => Some(failure),
+            Self::Packets(count) => Ok(count),
+            Self::Denied => Err(denied()),
+            Self::Failed(failure) => Err(failure),
         }
     }
 }
@@ -70,6 +71,8 @@ pub(super) struct Context<'a, H> {
     pub(super) service: Service,
     pub(super) number: Qpn,
     pub(super) now: Instant,
+    /// The receive path may have let the packet in hand pass earlier ones.
+    pub(super) may_have_overtaken: bool,
     /// How many more packets, or requests without packets, this call may handle.
     pub(super) budget: u32,
 }
@@ -96,31 +99,48 @@ impl<H: Host> Context<'_, H> {
         let code = Opcode::new(self.service, kind, position, trailer)?;
         Some(Header::new(code, self.attributes.peer, psn))
     }
+}
 
+impl<H: Sender> Context<'_, H> {
+    /// Sends a run, or as much of it as the budget and the link allow.
     #[inline]
-    pub(super) fn transmit(&mut self, header: &Header, payload: Payload) -> Result<Sent, Stop> {
-        self.spend()?;
-        match self.host.transmit(header, payload) {
-            Ok(()) => Ok(Sent::Yes),
+    pub(super) fn transmit(
+        &mut self,
+        header: &mut Header,
+        payload: Payload,
+        count: u32,
+        is_resend: bool,
+    ) -> Result<Sent, Stop> {
+        if self.budget == 0 {
+            return Err(Stop::Budget);
+        }
+        header.ack_request &= count <= self.budget;
+        let outcome = self.host.transmit(header, payload, count.min(self.budget));
+        if outcome != Err(TransmitError::Later) {
+            self.budget = self.budget.saturating_sub(outcome.unwrap_or(1));
+        }
+        match outcome {
+            Ok(taken) => {
+                if is_resend {
+                    *self.resent = self.resent.wrapping_add(taken.into());
+                    self.host.resent(header, payload, taken);
+                }
+                Ok(Sent::Packets(taken))
+            }
             Err(TransmitError::Memory(MemoryError::Denied)) => Ok(Sent::Denied),
             Err(TransmitError::Memory(MemoryError::NoMemory)) => {
                 Ok(Sent::Failed(Failure::NoMemory))
             }
             Err(TransmitError::TooLong) => Ok(Sent::Failed(Failure::PacketTooLong(self.mtu()))),
             Err(TransmitError::Memory(MemoryError::Pending)) => Err(Stop::Absent),
-            Err(TransmitError::Later) => {
-                self.budget = self.budget.saturating_add(1);
-                Err(Stop::Later)
-            }
+            Err(TransmitError::Later) => Err(Stop::Later),
             Err(TransmitError::Full) => Err(Stop::Full),
         }
     }
-
-    pub(super) fn count_resent(&mut self) {
-        *self.resent = self.resent.wrapping_add(1);
-        self.host.count(Counter::ResentPackets);
-    }
 }
+
+/// What a packet that has no opcode fails with. Each request is checked before it begins.
+pub(super) const NO_OPCODE: Failure = Failure::Invariant("every packet has an opcode");
 
 /// The index that is `offset` after `start` in a ring of `size`. Neither may exceed `size`.
 pub(super) fn ring_index(start: usize, offset: usize, size: usize) -> usize {

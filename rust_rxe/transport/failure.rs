@@ -6,8 +6,8 @@ use super::Status;
 use crate::wire::{
     Kind,
     Mtu,
-    Psn,
-    Refusal, //
+    NakCode,
+    Psn, //
 };
 use core::fmt;
 
@@ -16,8 +16,8 @@ use core::fmt;
 pub enum Failure {
     /// One of its completion queues had no room.
     CompletionQueueOverflow,
-    /// Its owner wrote nonsense into a mapped ring.
-    RingCorrupt,
+    /// The driver has a bug: this, which must always hold, does not.
+    Invariant(&'static str),
     /// The host could not decode a send request, and gave it this status.
     Undecodable(Status),
     /// Its service cannot carry this kind of request.
@@ -33,7 +33,7 @@ pub enum Failure {
     /// A local invalidation was refused.
     Invalidate,
     /// The peer refused a request, which had this rkey if any.
-    Refused(Refusal, Kind, Option<u32>),
+    Refused(NakCode, Kind, Option<u32>),
     /// A response with this opcode and PSN does not fit its request.
     BadResponse(u8, Psn),
     /// The peer did not answer this PSN, in this many retries.
@@ -79,7 +79,7 @@ impl Failure {
     /// The status of the send request or the receive that the failure is reported on.
     pub(super) fn status(self) -> Status {
         match self {
-            Self::CompletionQueueOverflow | Self::RingCorrupt => Status::Flushed,
+            Self::CompletionQueueOverflow | Self::Invariant(_) => Status::Flushed,
             Self::Undecodable(status) => status,
             Self::Unsupported(_)
             | Self::NoRequestCredit(_)
@@ -91,13 +91,13 @@ impl Failure {
             }
             Self::LocalKey(..) | Self::ReceiveKey(_) => Status::LocalProtection,
             Self::Bind => Status::WindowBind,
-            Self::Refused(Refusal::Access, ..) => Status::RemoteAccess,
-            Self::Refused(Refusal::Operation, ..) => Status::RemoteOperation,
+            Self::Refused(NakCode::Access, ..) => Status::RemoteAccess,
+            Self::Refused(NakCode::Operation, ..) => Status::RemoteOperation,
             Self::BadResponse(..) => Status::BadResponse,
             Self::RetryExceeded(..) => Status::RetryExceeded,
             Self::RnrRetryExceeded(..) => Status::RnrRetryExceeded,
             Self::PeerKey { .. } => Status::LocalAccess,
-            Self::Refused(Refusal::InvalidRequest, ..)
+            Self::Refused(NakCode::InvalidRequest, ..)
             | Self::PeerInvalidate(_)
             | Self::PeerAccess(_)
             | Self::NoReplySlots(_)
@@ -108,14 +108,14 @@ impl Failure {
     }
 
     /// The NAK with which a responder tells its peer.
-    pub(super) fn refusal(self) -> Refusal {
+    pub(super) fn nak_code(self) -> NakCode {
         match self {
-            Self::PeerKey { .. } | Self::PeerInvalidate(_) => Refusal::Access,
+            Self::PeerKey { .. } | Self::PeerInvalidate(_) => NakCode::Access,
             Self::ReceiveKey(_)
             | Self::ReceiveUndecodable
             | Self::NoMemory
-            | Self::PacketTooLong(_) => Refusal::Operation,
-            _ => Refusal::InvalidRequest,
+            | Self::PacketTooLong(_) => NakCode::Operation,
+            _ => NakCode::InvalidRequest,
         }
     }
 }
@@ -138,7 +138,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::CompletionQueueOverflow => f.write_str("its completion queue overflowed"),
-            Self::RingCorrupt => f.write_str("its mapped ring was corrupted"),
+            Self::Invariant(rule) => write!(f, "a bug in the driver broke the rule that {rule}"),
             Self::Undecodable(status) => write!(
                 f,
                 "a send request has a bad opcode, length, buffer list or address handle (status {})",
@@ -156,21 +156,21 @@ impl fmt::Display for Failure {
             }
             Self::Bind => f.write_str("a window bind or a fast registration was refused"),
             Self::Invalidate => f.write_str("a local invalidate names a key that it may not take"),
-            Self::Refused(Refusal::Access, kind, Some(rkey)) => {
+            Self::Refused(NakCode::Access, kind, Some(rkey)) => {
                 write!(f, "the peer refused rkey {rkey:#x} for {}", noun(kind))
             }
-            Self::Refused(Refusal::Access, kind, None) => {
+            Self::Refused(NakCode::Access, kind, None) => {
                 write!(f, "the peer refused access for {}", noun(kind))
             }
-            Self::Refused(Refusal::InvalidRequest, Kind::Send, _) => {
+            Self::Refused(NakCode::InvalidRequest, Kind::Send, _) => {
                 f.write_str("the peer found a send invalid: is its receive too small?")
             }
-            Self::Refused(Refusal::InvalidRequest, kind, _) => write!(
+            Self::Refused(NakCode::InvalidRequest, kind, _) => write!(
                 f,
                 "the peer found {} invalid: do its access flags and path MTU allow it?",
                 noun(kind)
             ),
-            Self::Refused(Refusal::Operation, kind, _) => {
+            Self::Refused(NakCode::Operation, kind, _) => {
                 write!(f, "the peer had an error of its own in {}", noun(kind))
             }
             Self::BadResponse(opcode, psn) => write!(

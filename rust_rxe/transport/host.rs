@@ -8,11 +8,12 @@ use super::{
     Failure,
     ReceiveCompletion,
     SendCompletion,
-    SendRequest, //
+    SendWqe, //
 };
 use crate::wire::{
     Header,
     Mtu,
+    Payloads,
     Psn, //
 };
 
@@ -36,12 +37,18 @@ pub enum MemoryError {
 pub enum TransmitError {
     /// There is no buffer for it now. The transport tries again after a short pause.
     Full,
-    /// It has to wait for earlier packets to leave. The host repeats the run when they have.
+    /// It has to wait for earlier packets to leave. The host repeats the pass when they have.
     Later,
     /// It does not fit the interface, and no retry will change that.
     TooLong,
     /// Its payload could not be read.
     Memory(MemoryError),
+}
+
+impl From<Denied> for MemoryError {
+    fn from(_: Denied) -> Self {
+        Self::Denied
+    }
 }
 
 /// What a peer wants to do to memory.
@@ -55,7 +62,7 @@ pub enum Right {
     Atomic,
 }
 
-/// Where the payload of an outgoing packet comes from.
+/// Where the payload of an outgoing packet comes from. The next of its run takes the next bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Payload {
     /// The packet has none.
@@ -63,7 +70,7 @@ pub enum Payload {
     /// The buffers of the request in `slot`. A datagram also takes its destination from there,
     /// so it names its slot even when it is empty.
     Request {
-        /// The slot given to [`Host::fetch_send`].
+        /// The slot given to [`Queues::fetch_send`].
         slot: usize,
         /// Offset into the message.
         offset: u32,
@@ -91,7 +98,7 @@ pub enum Target {
     },
     /// The buffers of the READ or atomic request in `slot`.
     Request {
-        /// The slot given to [`Host::fetch_send`].
+        /// The slot given to [`Queues::fetch_send`].
         slot: usize,
         /// Offset into them.
         offset: u32,
@@ -119,6 +126,16 @@ pub enum Atomic {
     FetchAdd(u64),
 }
 
+impl Payload {
+    /// The bytes in each packet.
+    pub fn length(self) -> u32 {
+        match self {
+            Self::None => 0,
+            Self::Request { length, .. } | Self::Remote { length, .. } => length,
+        }
+    }
+}
+
 /// What a FLUSH asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flush {
@@ -137,22 +154,19 @@ pub enum Stream {
     Responses,
 }
 
-/// The queues, memory and network of one queue pair.
-pub trait Host {
-    /// The copy of a packet that was held.
+/// The work queues of one queue pair, and the packets that wait for their turn.
+pub trait Queues {
+    /// A packet that was held.
     type Held: AsRef<[u8]>;
 
-    /// Takes the next posted send request, and keeps its buffers under `slot` until it completes.
+    /// Takes the next posted send WQE, and keeps its buffers under `slot` until it completes.
     ///
     /// `slot` is an index into the queue pair's table of sends.
-    fn fetch_send(&mut self, slot: usize) -> Option<SendRequest>;
+    fn fetch_send(&mut self, slot: usize) -> Option<SendWqe>;
 
-    /// Executes the [`Operation::Local`](super::Operation::Local) request in `slot`.
-    fn execute_local(&mut self, slot: usize) -> Result<(), Denied>;
-
-    /// Retires the request in `slot`. Called once for each fetched request, in order.
+    /// Retires the WQE in `slot`. Called once for each fetched WQE, in order.
     ///
-    /// The host knows whether the request was signalled, and reports it if so or if it failed.
+    /// The host knows whether the WQE was signalled, and makes a CQE if so or if it failed.
     fn complete_send(&mut self, slot: usize, completion: SendCompletion);
 
     /// Takes the next posted receive, makes it the current one, and returns its length.
@@ -163,6 +177,22 @@ pub trait Host {
     /// Retires the current receive. Called once for each fetched receive.
     fn complete_receive(&mut self, completion: ReceiveCompletion);
 
+    /// Keeps a packet that came early. Returns `false`, and counts that, if there is no room. It
+    /// replaces any packet that is held under `psn`, which goes even then.
+    fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool;
+
+    /// Hands back the packet held under `psn`.
+    fn release(&mut self, stream: Stream, psn: Psn) -> Option<Self::Held>;
+
+    /// Drops every held packet of `stream`.
+    fn discard_held(&mut self, stream: Stream);
+}
+
+/// The memory that a queue pair can reach, by its keys.
+pub trait Memory {
+    /// Executes the [`Operation::Local`](super::Operation::Local) WQE in `slot`.
+    fn execute_local(&mut self, slot: usize) -> Result<(), Denied>;
+
     /// Checks a peer's key for a whole message, before any of it is executed.
     fn check_remote(
         &mut self,
@@ -172,8 +202,9 @@ pub trait Host {
         right: Right,
     ) -> Result<(), Denied>;
 
-    /// Copies `data` to memory, checking keys again.
-    fn place(&mut self, target: Target, data: &[u8]) -> Result<(), MemoryError>;
+    /// Copies the payloads of a run to memory, checking keys again. Returns how many are in place,
+    /// which is at least one. An error concerns the first.
+    fn place(&mut self, target: Target, payloads: Payloads<'_>) -> Result<u32, MemoryError>;
 
     /// Fills the first 40 bytes of the current receive with the IP header of the datagram.
     fn place_route_header(&mut self) -> Result<(), MemoryError>;
@@ -190,27 +221,39 @@ pub trait Host {
     /// Invalidates a key at the peer's request.
     fn invalidate_remote(&mut self, rkey: u32) -> Result<(), Denied>;
 
-    /// Adds a packet to the outgoing batch. `Ok` does not promise that it arrives, or even leaves.
-    fn transmit(&mut self, header: &Header, payload: Payload) -> Result<(), TransmitError>;
-
-    /// Keeps a copy of a packet that came early. Returns `false`, and counts that, if there is no
-    /// room. It replaces any packet that is held under `psn`, which goes even then.
-    fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool;
-
-    /// Hands back the packet held under `psn`.
-    fn release(&mut self, stream: Stream, psn: Psn) -> Option<Self::Held>;
-
-    /// Drops every held packet of `stream`.
-    fn discard_held(&mut self, stream: Stream);
-
-    /// Whether the packet in hand is of a kind that the host's receive path lets pass earlier ones.
-    fn may_have_overtaken(&self) -> bool;
-
     /// Whether a page that gave [`MemoryError::Pending`] has yet to arrive.
     fn is_fetching(&self) -> bool;
+}
+
+/// The way to the peer.
+pub trait Link {
+    /// Adds a run of `count` packets to the outgoing batch. `header` is that of the first, but its
+    /// AckReq bit is for the last. Returns how many were taken, which is at least one, and does not
+    /// promise that they arrive, or even leave. An error concerns the first.
+    fn transmit(
+        &mut self,
+        header: &Header,
+        payload: Payload,
+        count: u32,
+    ) -> Result<u32, TransmitError>;
 
     /// The port's active MTU, which bounds a datagram.
     fn port_mtu(&self) -> Mtu;
+}
+
+/// Whoever is told what happens to a queue pair.
+pub trait Observer {
+    /// Adds to a counter.
+    fn add(&mut self, counter: Counter, amount: u32);
+
+    /// Adds one to a counter.
+    #[inline]
+    fn count(&mut self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    /// Reports that `count` packets, which the link has just taken, had been sent before.
+    fn resent(&mut self, header: &Header, payload: Payload, count: u32);
 
     /// Reports a datagram that was dropped for being longer than the port's MTU.
     fn datagram_too_long(&mut self, length: u32, limit: Mtu);
@@ -220,7 +263,14 @@ pub trait Host {
 
     /// Reports why the queue pair enters the error state, or the send queue error state.
     fn failed(&mut self, failure: Failure);
-
-    /// Adds one to a counter.
-    fn count(&mut self, counter: Counter);
 }
+
+/// All but the link. Receiving is given no more, so it cannot send.
+pub trait Host: Queues + Memory + Observer {}
+
+impl<T: Queues + Memory + Observer> Host for T {}
+
+/// All four.
+pub trait Sender: Host + Link {}
+
+impl<T: Host + Link> Sender for T {}

@@ -3,8 +3,9 @@
 //! The RC, UC and UD transport services, with loss recovery and congestion control.
 //!
 //! This layer does no I/O, takes no lock, allocates nothing and reads no clock. Packets and the
-//! time come in through [`QueuePair`], and all else happens through a [`Host`]. It uses only
-//! `core`, so the same files run in the kernel and in the host's simulator.
+//! time come in through [`QueuePair`], and all else happens through [`Queues`], [`Memory`], [`Link`]
+//! and [`Observer`]. It uses only `core`, so the same files run in the kernel and in
+//! the host's simulator.
 
 #![forbid(unsafe_code)]
 
@@ -32,14 +33,20 @@ pub use self::{
         Denied,
         Flush,
         Host,
+        Link,
+        Memory,
         MemoryError,
+        Observer,
         Payload,
+        Queues,
         Right,
+        Sender,
         Stream,
         Target,
         TransmitError, //
     },
     queue_pair::{
+        Arrival,
         Progress,
         QueuePair,
         Stalled,
@@ -49,6 +56,7 @@ pub use self::{
     responder::ReplySlot,
     time::Instant,
     work::{
+        Bind,
         Event,
         Extra,
         Immediate,
@@ -56,9 +64,9 @@ pub use self::{
         ReceiveCompletion,
         Remote,
         SendCompletion,
-        SendRequest,
+        SendWqe,
         Status, //
-    }, //
+    },
 };
 pub use crate::wire::Service;
 

@@ -22,6 +22,7 @@ use super::{
     Payload,
     ReplySlot,
     SendSlot,
+    Sender,
     State,
     Statistics,
     Stream, //
@@ -29,9 +30,9 @@ use super::{
 use crate::wire::{
     Header,
     Opcode,
-    Packet,
     Psn,
     Qpn,
+    Run,
     Service,
     DEFAULT_PKEY, //
 };
@@ -46,7 +47,7 @@ const PAUSE: u64 = 200 * MICROSECOND;
 /// The least time between two CNPs.
 const CNP_INTERVAL: u64 = 50 * MICROSECOND;
 
-/// The held packets that one received packet may bring to execution. The run does the rest.
+/// The held packets that one received packet may bring to execution. The pass does the rest.
 const RELEASE_BUDGET: u32 = 64;
 
 /// The bit of a P_Key that tells full members from limited ones. We admit both.
@@ -60,11 +61,23 @@ pub trait Tables {
     type Replies: DerefMut<Target = [ReplySlot]>;
 }
 
-/// A UC or UD packet needs a page that is absent, and was not consumed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stalled;
+/// What the network says of a run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    /// A switch has marked it "congestion experienced".
+    pub is_congested: bool,
+    /// It is of a kind that the host's receive path lets pass earlier packets.
+    pub may_have_overtaken: bool,
+}
 
-/// How a run ended.
+/// A UC or UD packet needs a page that is absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stalled {
+    /// The packets of the run before it. Only those were consumed.
+    pub taken: u32,
+}
+
+/// How a pass ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// There is nothing to do before the next packet, doorbell, deadline or fetched page.
@@ -75,9 +88,9 @@ pub enum Progress {
 
 /// The protocol state of one queue pair.
 ///
-/// The host calls [`receive`](Self::receive) for each packet of a batch and then
-/// [`run`](Self::run). It also calls `run` after a doorbell, a change of state, a failure or a
-/// fetched page, and once [`deadline`](Self::deadline) has passed. A needless run is harmless.
+/// The host calls [`receive`](Self::receive) for each run that has arrived, and then
+/// [`pass`](Self::pass). It also calls `pass` after a doorbell, a change of state, a failure or a
+/// fetched page, and once [`deadline`](Self::deadline) has passed. A needless pass is harmless.
 pub struct QueuePair<T: Tables> {
     service: Service,
     number: Qpn,
@@ -96,7 +109,7 @@ struct Session {
     established: bool,
     draining: bool,
     notify_drained: bool,
-    /// The requester goes first in the next run, so that a long READ cannot starve it.
+    /// The requester goes first in the next pass, so that a long READ cannot starve it.
     requester_first: bool,
     cnp_owed: bool,
     next_cnp: Instant,
@@ -171,7 +184,7 @@ impl<T: Tables> QueuePair<T> {
     pub fn statistics(&self) -> Statistics {
         Statistics {
             window: self.requester.window(),
-            round_trip_ns: self.requester.round_trip(),
+            rtt_ns: self.requester.rtt(),
             resent: self.session.resent,
             last_failure: self.session.last_failure,
         }
@@ -179,7 +192,7 @@ impl<T: Tables> QueuePair<T> {
 
     /// Makes a transition that the host has found valid.
     ///
-    /// A reset forgets all work, without completions. In the error state, runs flush it.
+    /// A reset forgets all work, without completions. In the error state, passes flush it.
     pub fn move_to(&mut self, state: State, notify_drained: bool, host: &mut impl Host) {
         match state {
             State::Reset => {
@@ -210,26 +223,56 @@ impl<T: Tables> QueuePair<T> {
         }
     }
 
-    /// Takes a packet whose ICRC, source address and destination the host has checked.
+    /// Whether a fetched WQE waits for the window, a reply or the link. Until one of those brings
+    /// a pass about, later WQEs make no difference.
+    pub fn is_held_back(&self) -> bool {
+        self.state == State::ReadyToSend && self.requester.is_held_back()
+    }
+
+    /// Takes a run whose ICRCs, source address and destination the host has checked.
     ///
-    /// It transmits nothing: the next run sends what is owed. After [`Stalled`], the host fetches
-    /// the page and presents the packet again, or drops it.
+    /// It transmits nothing: the next pass sends what is owed. After [`Stalled`], the host fetches
+    /// the page and presents the rest again, or drops it.
+    #[inline]
     pub fn receive(
         &mut self,
-        packet: &Packet<'_>,
-        congested: bool,
+        whole: Run<'_>,
+        arrival: Arrival,
         now: Instant,
         host: &mut impl Host,
     ) -> Result<(), Stalled> {
-        let header = &packet.header;
+        let (mut run, mut taken) = (whole, 0u32);
+        let mut rest;
+        loop {
+            let count = self.receive_front(run, arrival, now, host);
+            taken = taken.wrapping_add(count.ok_or(Stalled { taken })?);
+            rest = whole.rest(taken);
+            let Some((first, followers)) = &rest else {
+                return Ok(());
+            };
+            run = Run { first, followers };
+        }
+    }
+
+    /// Takes as many packets of `run` as have the same fate, and returns how many that is, or
+    /// `None` if the first has stalled.
+    #[inline(never)]
+    fn receive_front(
+        &mut self,
+        run: Run<'_>,
+        arrival: Arrival,
+        now: Instant,
+        host: &mut impl Host,
+    ) -> Option<u32> {
+        let header = &run.first.header;
         if let Err(reason) = self.admit(header) {
-            host.count(reason);
-            return Ok(());
+            host.add(reason, run.count());
+            return Some(run.count());
         }
         if header.is_congestion_notification() {
             host.count(Counter::CnpReceived);
             self.slow_down(now);
-            return Ok(());
+            return Some(1);
         }
         let connected = self.service != Service::Datagram;
         if self.state == State::ReadyToReceive && connected && !self.session.established {
@@ -238,29 +281,31 @@ impl<T: Tables> QueuePair<T> {
         }
 
         let (requester, responder, mut cx) = self.split(now, RELEASE_BUDGET, host);
+        cx.may_have_overtaken = arrival.may_have_overtaken;
+        let taken;
         if header.code.is_response() {
-            requester.receive(packet, &mut cx);
-            if congested {
+            taken = requester.receive(run, &mut cx);
+            if arrival.is_congested {
                 // Only the requester can slow a READ.
                 requester.congested();
             }
             self.check_requester(host);
         } else {
-            responder.receive(packet, &mut cx)?;
+            taken = responder.receive(run, &mut cx)?;
         }
 
-        if congested {
-            host.count(Counter::EcnMarked);
+        if arrival.is_congested {
+            host.add(Counter::EcnMarked, taken);
             if connected && now >= self.session.next_cnp {
                 self.session.cnp_owed = true;
                 self.session.next_cnp = now.plus(CNP_INTERVAL);
             }
         }
-        Ok(())
+        Some(taken)
     }
 
     /// Handles timers, and sends what is owed and what was posted, up to `budget` packets.
-    pub fn run(&mut self, now: Instant, budget: u32, host: &mut impl Host) -> Progress {
+    pub fn pass(&mut self, now: Instant, budget: u32, host: &mut impl Sender) -> Progress {
         if matches!(self.state, State::Reset | State::Init) {
             return Progress::Idle;
         }
@@ -281,6 +326,12 @@ impl<T: Tables> QueuePair<T> {
         if stop == Some(Stop::Full) {
             self.session.paused_until = Some(now.plus(PAUSE));
         }
+        if !self.requester.is_in_order() {
+            self.fail(
+                Failure::Invariant("a requester's PSNs keep their order"),
+                host,
+            );
+        }
         self.check_requester(host);
         self.check_responder(host);
         self.check_drained(host);
@@ -292,7 +343,7 @@ impl<T: Tables> QueuePair<T> {
         }
     }
 
-    /// When [`run`](Self::run) is next due, if nothing else happens.
+    /// When [`pass`](Self::pass) is next due, if nothing else happens.
     pub fn deadline(&self) -> Option<Instant> {
         let timers = match self.state {
             State::Error => None,
@@ -324,6 +375,7 @@ impl<T: Tables> QueuePair<T> {
             service: self.service,
             number: self.number,
             now,
+            may_have_overtaken: false,
             budget,
         };
         (&mut self.requester, &mut self.responder, cx)
@@ -361,13 +413,13 @@ impl<T: Tables> QueuePair<T> {
         &mut self,
         now: Instant,
         budget: &mut u32,
-        host: &mut impl Host,
+        host: &mut impl Sender,
     ) -> Result<(), Stop> {
         let state = self.state;
         if mem::take(&mut self.session.cnp_owed) && state != State::Error {
             let cnp = Header::new(Opcode::CONGESTION, self.attributes.peer, Psn::new(0));
             // One that finds no buffer is not worth keeping: the next mark brings another.
-            if host.transmit(&cnp, Payload::None).is_ok() {
+            if host.transmit(&cnp, Payload::None, 1).is_ok() {
                 host.count(Counter::CnpSent);
             }
         }
@@ -377,9 +429,9 @@ impl<T: Tables> QueuePair<T> {
         let mut result = Ok(());
         for requesting in [requester_first, !requester_first] {
             let turn = match (requesting, state) {
-                (false, _) => responder.run(&mut cx),
-                (true, State::ReadyToSend) => requester.run(true, &mut cx),
-                (true, State::SendQueueDrain) => requester.run(false, &mut cx),
+                (false, _) => responder.pass(&mut cx),
+                (true, State::ReadyToSend) => requester.pass(true, &mut cx),
+                (true, State::SendQueueDrain) => requester.pass(false, &mut cx),
                 (true, _) => Ok(()),
             };
             result = result.and(turn);

@@ -31,6 +31,23 @@ pub struct Remote {
     pub address: u64,
 }
 
+/// What binds a memory window. Only the host looks at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bind {
+    /// The first byte that the window is to show.
+    pub address: u64,
+    /// How many it is to show.
+    pub length: u64,
+    /// The lkey of the region that they are in.
+    pub mr_key: u32,
+    /// The window's rkey.
+    pub mw_key: u32,
+    /// Its next rkey.
+    pub new_key: u32,
+    /// Its rights, as in `enum ib_access_flags`.
+    pub access: u32,
+}
+
 /// What a send request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -64,9 +81,9 @@ pub enum Operation {
     Invalid(Status),
 }
 
-/// A send request, without its buffers.
+/// A work queue entry (WQE) of the send queue: a request, without its buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SendRequest {
+pub struct SendWqe {
     /// What it does.
     pub operation: Operation,
     /// The length of its message: at most 2 GiB.

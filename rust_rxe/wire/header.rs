@@ -32,7 +32,7 @@ const VERSION_MASK: u8 = 0x0f;
 // Byte 4.
 const BECN: u8 = 0x40;
 // Byte 8.
-const ACK_REQUEST: u8 = 0x80;
+pub(super) const ACK_REQUEST: u8 = 0x80;
 // The last byte of the FETH.
 const PLACEMENT_MASK: u8 = 0x0f;
 const LEVEL_SHIFT: u32 = 4;

@@ -145,22 +145,53 @@ impl PseudoHeader {
     }
 }
 
-/// The ICRC of `packet`, which runs from the BTH to the end of the pad, as it goes on the wire.
+/// What the ICRCs of equally long segments have in common.
+#[derive(Clone, Copy, Debug)]
+pub struct Seed {
+    /// The register after the pseudo header, with an IPv4 id of zero.
+    register: u32,
+    /// The IPv4 id of the segment in hand, and what the next adds to it.
+    id: u16,
+    step: u16,
+}
+
+impl Seed {
+    /// For the segment that `pseudo_header` is set to. With `ids_count_up`, each later one has the
+    /// next IPv4 id.
+    #[inline]
+    pub fn new<C: Crc32>(pseudo_header: &mut PseudoHeader, ids_count_up: bool) -> Self {
+        let (headers, id) = match pseudo_header.first_id {
+            Some(first) => (
+                &pseudo_header.bytes[IPV4 - LRH_SIZE..],
+                first.wrapping_add(pseudo_header.index),
+            ),
+            None => (&pseudo_header.bytes[..], 0),
+        };
+        let register = pseudo_header
+            .register
+            .get_or_insert_with(|| C::update(!0, headers));
+        Self {
+            register: *register,
+            id,
+            step: (ids_count_up && pseudo_header.first_id.is_some()).into(),
+        }
+    }
+
+    /// The ICRC of the segment in hand, as it goes on the wire. `packet` runs from the BTH to the
+    /// end of the pad. It then moves on to the next segment.
+    #[inline]
+    pub fn next_icrc<C: Crc32>(&mut self, packet: &[u8]) -> [u8; ICRC_SIZE] {
+        let [high, low] = self.id.to_be_bytes();
+        self.id = self.id.wrapping_add(self.step);
+        // Bytes too few to be a packet still get a value, for the caller to find wrong.
+        let zeros = packet.get(BTH_VARIANT).map_or(0, |byte| !byte);
+        let register = self.register ^ ID_HIGH.of(high) ^ ID_LOW.of(low) ^ VARIANT.of(zeros);
+        (!C::update(register, packet)).to_le_bytes()
+    }
+}
+
+/// The ICRC of one packet, as [`Seed::next_icrc`] gives it.
 #[inline]
 pub fn compute<C: Crc32>(pseudo_header: &mut PseudoHeader, packet: &[u8]) -> [u8; ICRC_SIZE] {
-    let (headers, id) = match pseudo_header.first_id {
-        Some(first) => (
-            &pseudo_header.bytes[IPV4 - LRH_SIZE..],
-            first.wrapping_add(pseudo_header.index),
-        ),
-        None => (&pseudo_header.bytes[..], 0),
-    };
-    let register = *pseudo_header
-        .register
-        .get_or_insert_with(|| C::update(!0, headers));
-    let [high, low] = id.to_be_bytes();
-    // Bytes too few to be a packet still get a value, for the caller to find wrong.
-    let zeros = packet.get(BTH_VARIANT).map_or(0, |byte| !byte);
-    let register = register ^ ID_HIGH.of(high) ^ ID_LOW.of(low) ^ VARIANT.of(zeros);
-    (!C::update(register, packet)).to_le_bytes()
+    Seed::new::<C>(pseudo_header, false).next_icrc::<C>(packet)
 }

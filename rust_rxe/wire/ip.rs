@@ -11,7 +11,6 @@ use super::{
 };
 use core::net::{
     IpAddr,
-    Ipv4Addr,
     Ipv6Addr, //
 };
 
@@ -63,6 +62,7 @@ impl Envelope {
     }
 
     /// Writes the first [`size`](Self::size) bytes of `out`. The UDP checksum is zero.
+    #[inline]
     pub fn emit(&self, udp_payload_len: usize, out: &mut [u8]) {
         let mut out = Writer(out);
         self.emit_ip(udp_payload_len, &mut out);
@@ -83,20 +83,20 @@ impl Envelope {
         header
     }
 
+    #[inline]
     fn emit_ip(&self, udp_payload_len: usize, out: &mut Writer<'_>) {
         if let (IpAddr::V4(source), IpAddr::V4(destination)) = (self.source, self.destination) {
-            let fixed = [
-                u16::from_be_bytes([IPV4_PLAIN, self.traffic_class]),
-                length_field(IPV4_SIZE + UDP_SIZE, udp_payload_len),
-                self.id,
-                DONT_FRAGMENT,
-                u16::from_be_bytes([self.hop_limit, PROTOCOL_UDP]),
+            let length = length_field(IPV4_SIZE + UDP_SIZE, udp_payload_len);
+            let word = |high: u16, low: u16| (u32::from(high) << 16) | u32::from(low);
+            let mut words = [
+                word(u16::from_be_bytes([IPV4_PLAIN, self.traffic_class]), length),
+                word(self.id, DONT_FRAGMENT),
+                word(u16::from_be_bytes([self.hop_limit, PROTOCOL_UDP]), 0),
+                source.to_bits(),
+                destination.to_bits(),
             ];
-            fixed.into_iter().for_each(|word| out.u16(word));
-            let addresses = words(source).into_iter().chain(words(destination));
-            out.u16(checksum(fixed.into_iter().chain(addresses)));
-            out.bytes(source.octets());
-            out.bytes(destination.octets());
+            words[2] |= u32::from(checksum(words));
+            words.iter().for_each(|&word| out.u32(word));
         } else {
             let class = u32::from(self.traffic_class) << 20;
             out.u32((6 << 28) | class | (self.flow_label & FLOW_LABEL_MASK));
@@ -110,6 +110,7 @@ impl Envelope {
     /// Reads an IP header that a UDP header follows directly.
     ///
     /// Lengths, checksums and the destination port are the network stack's to check.
+    #[inline]
     pub fn parse(ip_and_udp_headers: &[u8]) -> Option<Self> {
         let mut input = Reader(ip_and_udp_headers);
         let first @ [version, tos, ..] = input.bytes::<4>()?;
@@ -152,17 +153,15 @@ pub(super) fn length_field(headers: usize, udp_payload_len: usize) -> u16 {
     u16::try_from(headers.saturating_add(udp_payload_len)).unwrap_or(u16::MAX)
 }
 
-fn words(address: Ipv4Addr) -> [u16; 2] {
-    let [a, b, c, d] = address.octets();
-    [u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d])]
-}
-
 /// The Internet checksum: the complement of a sum whose carries wrap around.
-fn checksum(words: impl Iterator<Item = u16>) -> u16 {
-    !words.fold(0u16, |sum, word| {
+#[inline]
+fn checksum(words: [u32; 5]) -> u16 {
+    let sum = words.iter().fold(0u32, |sum, &word| {
         let (sum, carry) = sum.overflowing_add(word);
         sum.wrapping_add(carry.into())
-    })
+    });
+    // CAST: The upper half of this sum is that of both halves, with its carry.
+    !((sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16)
 }
 
 fn ipv6_octets(address: IpAddr) -> [u8; 16] {

@@ -14,6 +14,7 @@ pub mod mtu;
 mod number;
 mod opcode;
 mod packet;
+mod run;
 mod syndrome;
 
 pub use self::{
@@ -38,11 +39,16 @@ pub use self::{
         Packet,
         ParseError, //
     },
+    run::{
+        Payloads,
+        Run,
+        Template, //
+    },
     syndrome::{
         rnr_delay_us,
-        Refusal,
+        NakCode,
         Syndrome, //
-    }, //
+    },
 };
 
 /// The UDP destination port of RoCEv2.

@@ -78,6 +78,11 @@ impl Mtu {
         (length.saturating_sub(1) >> self.log2()).saturating_add(1)
     }
 
+    /// The full packets that fit into `length` bytes.
+    pub const fn full_packets(self, length: u32) -> u32 {
+        length >> self.log2()
+    }
+
     /// The bytes in `packets` full packets.
     pub const fn span(self, packets: u32) -> u32 {
         packets.saturating_mul(self.bytes())

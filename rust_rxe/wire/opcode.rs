@@ -146,6 +146,29 @@ pub struct Opcode {
     trailer: Trailer,
 }
 
+/// Every opcode, at the index of its byte.
+#[expect(clippy::indexing_slicing, reason = "it runs at compile time")]
+static BY_BYTE: [Option<Opcode>; 256] = {
+    let mut table = [None; 256];
+    let mut byte = 0;
+    while byte < Opcode::CONGESTION.byte {
+        let service = match byte & !OPERATION_MASK {
+            0x00 => Some(Service::Reliable),
+            0x20 => Some(Service::Unreliable),
+            0x60 => Some(Service::Datagram),
+            _ => None,
+        };
+        if let (Some(service), Some((kind, position, trailer))) =
+            (service, decode(byte & OPERATION_MASK))
+        {
+            table[byte as usize] = Opcode::new(service, kind, position, trailer);
+        }
+        byte += 1;
+    }
+    table[byte as usize] = Some(Opcode::CONGESTION);
+    table
+};
+
 impl Opcode {
     /// The congestion notification, which belongs to no service.
     pub const CONGESTION: Self = Self {
@@ -157,34 +180,37 @@ impl Opcode {
 
     /// The opcode with this meaning, if `service` has one.
     #[inline(always)]
-    pub fn new(service: Service, kind: Kind, position: Position, trailer: Trailer) -> Option<Self> {
+    pub const fn new(
+        service: Service,
+        kind: Kind,
+        position: Position,
+        trailer: Trailer,
+    ) -> Option<Self> {
         let carried = match service {
             Service::Reliable => true,
             Service::Unreliable => matches!(kind, Kind::Send | Kind::Write),
-            Service::Datagram => kind == Kind::Send && position == Position::Only,
+            Service::Datagram => matches!((kind, position), (Kind::Send, Position::Only)),
         };
-        if !carried || (trailer == Trailer::Invalidate && service != Service::Reliable) {
-            return None;
+        let may_invalidate = matches!(service, Service::Reliable);
+        match encode(kind, position, trailer) {
+            Some(code)
+                if carried && (may_invalidate || !matches!(trailer, Trailer::Invalidate)) =>
+            {
+                Some(Self {
+                    byte: service as u8 | code,
+                    kind,
+                    position,
+                    trailer,
+                })
+            }
+            _ => None,
         }
-        Some(Self {
-            byte: service as u8 | encode(kind, position, trailer)?,
-            kind,
-            position,
-            trailer,
-        })
     }
 
     /// Looks up the first byte of a packet.
     #[inline]
     pub fn from_byte(byte: u8) -> Option<Self> {
-        if byte == Self::CONGESTION.byte {
-            return Some(Self::CONGESTION);
-        }
-        let service = [Service::Reliable, Service::Unreliable, Service::Datagram]
-            .into_iter()
-            .find(|&service| byte & !OPERATION_MASK == service as u8)?;
-        let (kind, position, trailer) = decode(byte & OPERATION_MASK)?;
-        Self::new(service, kind, position, trailer)
+        *BY_BYTE.get(usize::from(byte))?
     }
 
     /// The value on the wire.

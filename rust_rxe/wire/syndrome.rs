@@ -9,7 +9,7 @@ const VALUE_MASK: u8 = 0x1f;
 
 /// Why a responder refuses a request for good. The values are the NAK codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum NakCode {
     /// The request breaks the protocol, or is not enabled.
     InvalidRequest = 1,
     /// Its key does not allow it.
@@ -28,7 +28,7 @@ pub enum Syndrome {
     /// It is missing, and a later one came.
     Sequence,
     /// It was refused.
-    Refused(Refusal),
+    Refused(NakCode),
     /// A byte that has no meaning for a reliable connection.
     Reserved(u8),
 }
@@ -42,9 +42,9 @@ impl Syndrome {
             (ACK, credits) => Self::Ack(credits),
             (RNR, timer) => Self::NotReady(timer),
             (NAK, 0) => Self::Sequence,
-            (NAK, 1) => Self::Refused(Refusal::InvalidRequest),
-            (NAK, 2) => Self::Refused(Refusal::Access),
-            (NAK, 3) => Self::Refused(Refusal::Operation),
+            (NAK, 1) => Self::Refused(NakCode::InvalidRequest),
+            (NAK, 2) => Self::Refused(NakCode::Access),
+            (NAK, 3) => Self::Refused(NakCode::Operation),
             _ => Self::Reserved(byte),
         }
     }
@@ -54,7 +54,7 @@ impl Syndrome {
             Self::Ack(credits) => ACK | (credits & VALUE_MASK),
             Self::NotReady(timer) => RNR | (timer & VALUE_MASK),
             Self::Sequence => NAK,
-            Self::Refused(refusal) => NAK | refusal as u8,
+            Self::Refused(code) => NAK | code as u8,
             Self::Reserved(byte) => byte,
         }
     }

@@ -54,7 +54,9 @@ def cost(testbed: Testbed) -> Iterator[Case]:
         for verb in ("write", "read", "send"):
             yield case(f"{size} {verb}", Link(), verb, SIZES[size], in_flight, share)
     yield case("64 B write, one at a time", Link(), "write", 64, 1, 0.55)
-    yield case("64 KiB write, frame by frame", Link(frame_by_frame=True), "write", 1 << 16, 16, 0.45)
+    yield case(
+        "64 KiB write, frame by frame", Link(frame_by_frame=True), "write", 1 << 16, 16, 0.45
+    )
     yield case("64 KiB write, MTU 9000", Link(mtu=9000), "write", 1 << 16, 16, 1 / 3)
 
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.process import run
+from harness import process
 
 from bench.model import INSTRUCTIONS, US, C, Results, Sample
 from bench.testbed import Link, Testbed
@@ -23,7 +23,7 @@ def instructions(
 ) -> Sample:
     a, b = ((host.device, host.gid_index()) for host in testbed.pair(contender, link))
     count = min(2048, (8 << 20) // size)
-    output = run(PROGRAM, *a, *b, verb, size, in_flight, count).output
+    output = process.run(PROGRAM, *a, *b, verb, size, in_flight, count).output
     return {INSTRUCTIONS: float(output) / 1000}
 
 

@@ -103,6 +103,21 @@ struct ib_umem *rxe_helper_ib_umem_get_va(struct ib_device *device, unsigned lon
 #endif
 }
 
+/* Before 7.1 the core has nothing that refuses what a driver does not know. */
+int rxe_helper_ib_copy_validate_udata_in(struct ib_udata *udata, void *request, size_t length)
+{
+#ifdef RXE_LACKS_VALIDATE_UDATA
+	int error;
+
+	if (udata->inlen < length)
+		return -EINVAL;
+	error = copy_struct_from_user(request, length, udata->inbuf, udata->inlen);
+	return error == -E2BIG ? -EOPNOTSUPP : error;
+#else
+	return _ib_copy_validate_udata_in(udata, request, length, length);
+#endif
+}
+
 /* Before 7.1 the core has nothing that zeroes the rest of the process's buffer. */
 int rxe_helper_ib_respond_udata(struct ib_udata *udata, const void *response, size_t length)
 {

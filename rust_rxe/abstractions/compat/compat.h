@@ -44,6 +44,7 @@ void rxe_helper_spin_unlock_irq_nested(spinlock_t *lock);
 int rxe_helper_hmm_range_fault_unlocked_timeout(struct hmm_range *range, unsigned long timeout);
 struct ib_umem *rxe_helper_ib_umem_get_va(struct ib_device *device, unsigned long address,
 					  size_t size, int access);
+int rxe_helper_ib_copy_validate_udata_in(struct ib_udata *udata, void *request, size_t length);
 int rxe_helper_ib_respond_udata(struct ib_udata *udata, const void *response, size_t length);
 void rxe_helper_udp_tunnel_sock_release(struct sock *sk);
 void *rxe_helper_vmalloc_without_oom_killer(unsigned long size, gfp_t flags);

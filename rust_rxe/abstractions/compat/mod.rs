@@ -8,9 +8,11 @@
 pub(crate) mod atomic;
 pub(crate) mod errno;
 pub(crate) mod lock;
+pub(crate) mod module;
 pub(crate) mod rbtree;
 pub(super) mod rdma;
 pub(crate) mod string;
+pub(super) mod sys_mem;
 
 use super::bindings;
 

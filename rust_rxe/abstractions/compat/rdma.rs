@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Members of the RDMA core's structures that have changed.
+//! Members of the RDMA core's structures that have changed, or that a driver should not need.
 
 use crate::abstractions::bindings;
-use kernel::ffi::c_int;
+use kernel::{
+    ffi::c_int,
+    sync::Mutex, //
+};
 
 /// The type of a limit in `struct ib_device_attr`. Before 7.3 most are signed.
 pub(in crate::abstractions) trait Limit {
@@ -46,4 +49,20 @@ pub(in crate::abstractions) fn resize_user_cq(
     table: &mut bindings::ib_device_ops,
 ) -> &mut Option<ResizeCq<kernel::ffi::c_uint>> {
     &mut table.resize_user_cq
+}
+
+/// Sleeps for as long as anyone is in the middle of unregistering `device`.
+///
+/// On every series the core shows a device in each namespace, but does not keep a namespace alive
+/// while it takes a device out of it. Its last event then goes to a socket that has been freed,
+/// unless the namespace's exit waits here. `make soak-teardown` shows it.
+///
+/// # Safety
+///
+/// The caller must hold a reference to `device`.
+pub(in crate::abstractions) unsafe fn wait_for_unregistration(device: *mut bindings::ib_device) {
+    // SAFETY: The core initialises the mutex as it allocates the device, and destroys it with the
+    // last reference.
+    let lock = unsafe { Mutex::from_raw((&raw mut (*device).unregistration_lock).cast()) };
+    drop(lock.lock());
 }

@@ -6,22 +6,16 @@
 
 mod last_word;
 mod on_demand;
-mod pinned;
 mod shared;
 
 pub(crate) use on_demand::OnDemand;
-pub(crate) use pinned::Pinned;
 pub(crate) use shared::{
     MappingRequest,
     Shared, //
 };
 
-use core::{
-    marker::PhantomData,
-    mem::MaybeUninit,
-    ptr,
-    slice, //
-};
+use super::compat::sys_mem;
+use core::marker::PhantomData;
 use kernel::sync::atomic::Atomic;
 use last_word::Store;
 
@@ -30,7 +24,7 @@ use last_word::Store;
 /// # Invariants
 ///
 /// For `'a`, `start` is valid for reading `length` bytes, and for writing them if `writable`.
-/// No Rust reference covers them.
+/// No Rust reference covers them, but a shared one if the span is not `writable`.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
     start: *mut u8,
@@ -52,7 +46,20 @@ impl<'a> Span<'a> {
         }
     }
 
+    /// Memory of our own, to be read.
+    pub(crate) fn of(bytes: &'a [u8]) -> Self {
+        // SAFETY: The slice is readable, and the span is not writable.
+        unsafe { Self::new(bytes.as_ptr().cast_mut(), bytes.len(), false) }
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.length
+    }
+
     /// The bytes from `offset` on, if there is at least one.
+    #[inline]
     pub(crate) fn skip(self, offset: usize) -> Option<Self> {
         let length = self.length.checked_sub(offset).filter(|&rest| rest > 0)?;
         // INVARIANT: This is a part of `self`.
@@ -64,36 +71,24 @@ impl<'a> Span<'a> {
     }
 
     /// Copies from the start of the span until either side ends. Returns the number of bytes.
+    #[inline]
     pub(crate) fn read(self, buffer: &mut [u8]) -> usize {
         let count = self.length.min(buffer.len());
-        // SAFETY: Both ranges are valid, and the invariant keeps them apart. A racing writer can
-        // only make the copy a mix of old and new bytes, as in `kernel::page::Page::read_raw`.
-        unsafe { ptr::copy_nonoverlapping(self.start, buffer.as_mut_ptr(), count) };
+        // SAFETY: Both ranges are valid, and the invariant keeps them apart.
+        unsafe { sys_mem::copy(self.start, buffer.as_mut_ptr(), count) };
         count
-    }
-
-    /// Fills `room` from the start of the span, unless the span is shorter.
-    pub(crate) fn read_into(self, room: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
-        let (copy, count) = (room.as_mut_ptr().cast(), room.len());
-        if count > self.length {
-            return None;
-        }
-        // SAFETY: As in `read`. The copy initialises all of `room`.
-        unsafe {
-            ptr::copy_nonoverlapping(self.start, copy, count);
-            Some(slice::from_raw_parts(copy, count))
-        }
     }
 
     /// Copies to the start of the span until either side ends. Returns the number of bytes, which
     /// is zero if the span is read-only.
+    #[inline]
     pub(crate) fn write(self, data: &[u8]) -> usize {
         if !self.writable {
             return 0;
         }
         let count = self.length.min(data.len());
         // SAFETY: Both ranges are valid, and the invariant keeps them apart.
-        unsafe { ptr::copy_nonoverlapping(data.as_ptr(), self.start, count) };
+        unsafe { sys_mem::copy(data.as_ptr(), self.start, count) };
         count
     }
 
@@ -110,7 +105,7 @@ impl<'a> Span<'a> {
             // The invariant keeps the two apart. A volatile store is the kernel's `WRITE_ONCE()`.
             unsafe {
                 match store {
-                    Store::Bulk(bulk) => ptr::copy_nonoverlapping(bulk.as_ptr(), to, bulk.len()),
+                    Store::Bulk(bulk) => sys_mem::copy(bulk.as_ptr(), to, bulk.len()),
                     Store::U8(value) => to.write_volatile(value),
                     Store::U16(value) => to.cast::<u16>().write_volatile(value),
                     Store::U32(value) => to.cast::<u32>().write_volatile(value),

@@ -23,6 +23,7 @@ use core::{
 };
 use kernel::{
     error::to_result,
+    mm::Mm,
     new_mutex,
     page::PAGE_SIZE,
     prelude::*,
@@ -148,12 +149,9 @@ impl OnDemand {
         // SAFETY: The notifier holds a reference to its `mm`, which never changes.
         let mm = unsafe { (*self.notifier.get()).mm };
         // SAFETY: As above.
-        if !unsafe { bindings::mmget_not_zero(mm) } {
-            return Err(EFAULT);
-        }
-        // SAFETY: This drops the reference just taken.
-        let _user = ScopeGuard::new(|| unsafe { bindings::mmput(mm) });
-
+        let _user = unsafe { Mm::from_raw(mm.cast()) }
+            .mmget_not_zero()
+            .ok_or(EFAULT)?;
         // The caller may be a worker, but the page tables and the chunk are the process's to pay for.
         // SAFETY: `mm` has a user. The guard undoes both calls, on this thread.
         let (own, other) = unsafe {

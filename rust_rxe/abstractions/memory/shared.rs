@@ -4,17 +4,18 @@
 
 use super::Span;
 use crate::abstractions::bindings;
-use core::{
-    marker::PhantomData,
-    ptr::NonNull, //
-};
+use core::ptr::NonNull;
 use kernel::{
     error::to_result,
+    mm::virt::{
+        flags,
+        VmaNew, //
+    },
     page::{
         PAGE_SHIFT,
         PAGE_SIZE, //
     },
-    prelude::*,
+    prelude::*, //
 };
 
 /// Zeroed pages, charged to the process that asked for them. A mapping keeps the pages alive, so
@@ -55,6 +56,7 @@ impl Shared {
     }
 
     /// The memory from `offset` on.
+    #[inline]
     pub(crate) fn at(&self, offset: usize) -> Option<Span<'_>> {
         // SAFETY: By the invariant the area lives as long as `self`; no reference to it is made.
         unsafe { Span::new(self.start.as_ptr(), self.size, true) }.skip(offset)
@@ -69,53 +71,30 @@ impl Drop for Shared {
 }
 
 /// An `mmap` call in progress.
-///
-/// # Invariants
-///
-/// For `'a`, `vma` is being set up by the current thread, which holds the mmap lock for writing.
-pub(crate) struct MappingRequest<'a> {
-    vma: *mut bindings::vm_area_struct,
-    call: PhantomData<&'a mut ()>,
-}
+pub(crate) struct MappingRequest<'a>(pub(in crate::abstractions) &'a VmaNew);
 
 impl MappingRequest<'_> {
-    /// # Safety
-    ///
-    /// `vma` must meet the type's invariants.
-    pub(in crate::abstractions) unsafe fn new(vma: *mut bindings::vm_area_struct) -> Self {
-        Self {
-            vma,
-            call: PhantomData,
-        }
-    }
-
-    fn area(&self) -> &kernel::mm::virt::VmaRef {
-        // SAFETY: By the invariant the area is valid, and the mmap lock is held.
-        unsafe { kernel::mm::virt::VmaRef::from_raw(self.vma.cast()) }
-    }
-
     /// The file offset that the process asked for.
     pub(crate) fn offset(&self) -> u64 {
-        // SAFETY: By the invariant.
-        let page = unsafe { (*self.vma.cast::<kernel::bindings::vm_area_struct>()).vm_pgoff };
+        // SAFETY: The area is valid, and nobody else can change it yet.
+        let page = unsafe { (*self.0.as_ptr()).vm_pgoff };
         (page as u64) << PAGE_SHIFT
     }
 
     /// Backs the mapping with `memory`. It must be shared, and no larger.
     pub(crate) fn map(self, memory: &Shared) -> Result {
-        let addresses = self.area().start()..self.area().end();
-        let shared = self.area().flags() & bindings::RXE_CONST_VM_SHARED != 0;
-        if !shared || addresses.len() > memory.size {
+        let addresses = self.0.start()..self.0.end();
+        if self.0.flags() & flags::SHARED == 0 || addresses.len() > memory.size {
             return Err(EINVAL);
         }
-        // SAFETY: By the invariant the area's flags may still change.
-        unsafe { bindings::vm_flags_set(self.vma, bindings::RXE_CONST_VM_FIXED_MAPPING) };
+        self.0.set_dontexpand();
+        self.0.set_dontdump();
         for (offset, address) in addresses.enumerate().step_by(PAGE_SIZE) {
             // SAFETY: `offset` is inside the `vmalloc` area, and `address` inside the mapping,
             // which takes a reference of its own to the page.
             to_result(unsafe {
                 let page = bindings::vmalloc_to_page(memory.start.as_ptr().add(offset).cast());
-                bindings::vm_insert_page(self.vma, address, page)
+                bindings::vm_insert_page(self.0.as_ptr().cast(), address, page)
             })?;
         }
         Ok(())

@@ -3,11 +3,12 @@
 //! Builds a batch of UDP datagrams that crosses the IP stack as one buffer.
 
 use super::{
-    skbuff::{
-        Origin,
-        SkBuff, //
-    },
-    to_be32, to_in6_addr, Datagrams, Flow, Ingress, NamespaceId, UDP_HEADER_SIZE,
+    skbuff::SkBuff,
+    to_be32,
+    to_in6_addr,
+    Datagrams,
+    Flow,
+    UDP_HEADER_SIZE, //
 };
 use crate::abstractions::bindings;
 use core::{
@@ -16,7 +17,7 @@ use core::{
         self,
         NonNull, //
     },
-    slice,
+    slice, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -26,7 +27,7 @@ use kernel::{
 const UDP_CHECKSUM_OFFSET: u16 = 6;
 
 /// The size of a block of payload pages, where memory is not too fragmented for it.
-const BLOCK_SIZE: usize = 32 * 1024;
+pub(crate) const BLOCK_SIZE: usize = 32 * 1024;
 
 /// How many blocks a pool keeps for reuse.
 const POOL_BLOCKS: usize = 16;
@@ -192,26 +193,39 @@ impl<'a> Builder<'a> {
         self.open.as_ref().map_or(0, |open| open.count)
     }
 
-    /// Whether a payload of `length` bytes can join the batch.
-    pub(crate) fn accepts(&self, length: usize) -> bool {
-        let Some(open) = &self.open else {
-            return (1..=MAX_PAYLOAD).contains(&length);
+    /// How many payloads of `length` bytes can join the batch.
+    #[inline]
+    pub(crate) fn room(&self, length: usize) -> usize {
+        const MAX_COUNT: usize = bindings::RXE_CONST_UDP_MAX_SEGMENTS as usize;
+        let (used, count) = match &self.open {
+            None => (0, MAX_COUNT),
+            Some(open) if open.ended || open.fragments >= bindings::RXE_CONST_MAX_SKB_FRAGS => {
+                return 0
+            }
+            Some(open) if length == open.step => {
+                (open.length, MAX_COUNT.saturating_sub(open.count.into()))
+            }
+            Some(open) => (
+                open.length,
+                (length < open.step && usize::from(open.count) < MAX_COUNT).into(),
+            ),
         };
-        !open.ended
-            && (1..=open.step).contains(&length)
-            && open.length.saturating_add(length) <= MAX_PAYLOAD
-            && u32::from(open.count) < bindings::RXE_CONST_UDP_MAX_SEGMENTS
-            && open.fragments < bindings::RXE_CONST_MAX_SKB_FRAGS
+        let fitting = MAX_PAYLOAD.saturating_sub(used).checked_div(length);
+        fitting.unwrap_or(0).min(count)
     }
 
-    /// Adds a payload, which `fill` must write whole. Returns `None` if the batch does not accept
-    /// it or memory is short. If `fill` fails, nothing is added.
+    /// Adds up to `count` payloads of `length` bytes. `fill` gets room for at least one, back to
+    /// back, and returns how many it has written. Returns that number, or `None` if the batch has
+    /// no room or memory is short.
+    #[inline]
     pub(crate) fn append<E>(
         &mut self,
         length: usize,
-        fill: impl FnOnce(&mut [u8]) -> core::result::Result<(), E>,
-    ) -> Option<core::result::Result<(), E>> {
-        if !self.accepts(length) {
+        count: usize,
+        fill: impl FnOnce(&mut [u8]) -> core::result::Result<usize, E>,
+    ) -> Option<core::result::Result<usize, E>> {
+        let count = self.room(length).min(count);
+        if count == 0 {
             return None;
         }
         if !self
@@ -223,24 +237,30 @@ impl<'a> Builder<'a> {
             self.pool.advance(length, self.flags)?;
         }
         let block = self.pool.current()?;
+        let count = count.min(block.size.checked_sub(block.used)?.checked_div(length)?);
         // SAFETY: The block has room, and by its invariant those bytes are initialised and ours.
-        let payload = unsafe { slice::from_raw_parts_mut(block.start.add(block.used), length) };
-        if let Err(error) = fill(payload) {
-            return Some(Err(error));
-        }
+        let room = unsafe {
+            slice::from_raw_parts_mut(block.start.add(block.used), count.wrapping_mul(length))
+        };
+        let count = match fill(room) {
+            Ok(filled @ 1..) => filled.min(count),
+            other => return Some(other),
+        };
 
         let open = match &mut self.open {
             Some(open) => open,
             none => none.insert(Self::open(length, self.flags)?),
         };
-        block.used = block.used.saturating_add(length);
-        // INVARIANT: `accepts` left room for one more fragment.
-        open.fragments = open.fragments.saturating_add((open.unattached == 0).into());
-        open.unattached = open.unattached.saturating_add(length);
-        open.length = open.length.saturating_add(length);
-        open.count = open.count.saturating_add(1);
+        // None of these sums exceeds a block or a batch.
+        let bytes = count.wrapping_mul(length);
+        block.used = block.used.wrapping_add(bytes);
+        // INVARIANT: `room` left room for one more fragment.
+        open.fragments = open.fragments.wrapping_add((open.unattached == 0).into());
+        open.unattached = open.unattached.wrapping_add(bytes);
+        open.length = open.length.wrapping_add(bytes);
+        open.count = open.count.wrapping_add(count as u16);
         open.ended = length < open.step;
-        Some(Ok(()))
+        Some(Ok(count))
     }
 
     fn open(step: usize, flags: bindings::gfp_t) -> Option<Open> {
@@ -298,7 +318,7 @@ impl<'a> Builder<'a> {
     ) -> Option<Outgoing> {
         self.attach();
         let open = self.open.take()?;
-        // CAST: `accepts` keeps the length under 64 KiB.
+        // CAST: `room` keeps the length under 64 KiB.
         let udp_length = open.length.saturating_add(UDP_HEADER_SIZE) as c_int;
         let (ip_size, protocol, pseudo_sum) = match (flow.source, flow.destination) {
             (IpAddr::V4(from), IpAddr::V4(to)) => {
@@ -331,7 +351,7 @@ impl<'a> Builder<'a> {
 
         let skb = open.skb.as_raw();
         // SAFETY: We own the buffer, and by the invariant its head is empty and has room. The
-        // checksum field is the last of the UDP header. `accepts` bounds the step and the count.
+        // checksum field is the last of the UDP header. `room` bounds the step and the count.
         unsafe {
             // `skb_put` refuses a buffer that has fragments, so they are left out of its lengths.
             let (length, data_length) = ((*skb).len, core::mem::take(&mut (*skb).data_len));
@@ -390,22 +410,12 @@ impl Outgoing {
         self.length
     }
 
-    /// Turns the batch round, as if it had arrived on `interface`.
-    pub(crate) fn into_received(self, namespace: NamespaceId, interface: i32) -> Datagrams {
-        let origin = Origin {
-            ingress: Ingress {
-                namespace,
-                interface,
-                ip_interface: interface,
-                link: (namespace, interface),
-                is_looped: true,
-            },
-            is_local: true,
-        };
+    /// Turns the batch round, as if it had arrived.
+    pub(crate) fn into_received(self) -> Datagrams {
         // SAFETY: We own the buffer. By the invariant, pulling the headers leaves the payloads.
         unsafe {
             bindings::__skb_pull(self.skb.as_raw(), self.header_size);
-            Datagrams::new(self.skb, origin)
+            Datagrams::new(self.skb)
         }
     }
 }

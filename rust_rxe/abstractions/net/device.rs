@@ -3,20 +3,19 @@
 //! Network interfaces, and the events that concern them.
 
 use super::{
+    namespace::WeakNamespace,
     to_in6_addr,
     Namespace,
-    NamespaceId,
-    WeakNamespace, //
+    NamespaceId, //
 };
 use crate::abstractions::{
     bindings,
-    compat::string::from_char_ptr,
     name::Name,
     notifier::{
         Chain,
         Subscribe, //
     },
-    read_once,
+    read_once, //
 };
 use core::{
     net::Ipv6Addr,
@@ -28,7 +27,7 @@ use kernel::{
         aref::AlwaysRefCounted,
         rcu, //
     },
-    types::Opaque,
+    types::Opaque, //
 };
 
 /// An interface: its namespace and its index.
@@ -155,7 +154,7 @@ impl NetDevice {
     }
 
     /// Whether a batch of UDP datagrams might leave this interface by way of a NIC that cuts it
-    /// up. `lo` and veth pass it on whole, and the kernel cuts it for those that cannot.
+    /// up. `lo`, veth and netkit pass it on whole, and the kernel cuts it for those that cannot.
     pub(crate) fn may_segment_in_hardware(&self) -> bool {
         let raw = self.as_raw();
         // SAFETY: By the invariant. A racing change of the features is harmless.
@@ -165,14 +164,11 @@ impl NetDevice {
                 read_once(&raw const (*raw).flags),
             )
         };
-        // SAFETY: The link operations, if any, outlive the interface, and `kind` is a C string.
-        let is_veth = unsafe {
-            let operations = (*raw).rtnl_link_ops;
-            !operations.is_null() && from_char_ptr((*operations).kind) == c"veth"
-        };
+        // SAFETY: A registered interface has operations, which outlive it.
+        let has_peer = unsafe { bindings::netdev_has_peer(raw) };
         features & bindings::RXE_CONST_NETIF_F_GSO_UDP_L4 != 0
             && flags & bindings::IFF_LOOPBACK == 0
-            && !is_veth
+            && !has_peer
     }
 
     /// The namespace that the interface is in now.

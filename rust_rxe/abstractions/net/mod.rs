@@ -2,21 +2,21 @@
 
 //! The network stack: interfaces, routes, and UDP in batches.
 
-mod backlog;
 mod builder;
 mod device;
 mod multicast;
 mod namespace;
+mod ports;
 mod route;
 mod send_buffer;
 mod skbuff;
 mod socket;
 
-pub(crate) use backlog::BacklogMark;
 pub(crate) use builder::{
     Builder,
     Outgoing,
-    PagePool, //
+    PagePool,
+    BLOCK_SIZE, //
 };
 pub(crate) use device::{
     DeviceEvent,
@@ -30,15 +30,16 @@ pub(crate) use device::{
 pub(crate) use multicast::Membership;
 pub(crate) use namespace::{
     ExitListener,
-    ExitSubscription,
     Namespace,
-    NamespaceId,
-    WeakNamespace, //
+    NamespaceId, //
 };
-pub(crate) use route::{
-    Flow,
-    Route, //
+pub(crate) use ports::{
+    PortUser,
+    Ports,
+    PortsRegistration,
+    RouteCache, //
 };
+pub(crate) use route::Flow;
 pub(crate) use send_buffer::{
     datagram_cost,
     Account,
@@ -46,6 +47,7 @@ pub(crate) use send_buffer::{
     SendBuffer, //
 };
 pub(crate) use skbuff::{
+    Contents,
     Datagrams,
     DatagramsQueue,
     Ingress,
@@ -53,7 +55,6 @@ pub(crate) use skbuff::{
 };
 pub(crate) use socket::{
     Readable,
-    UdpPort,
     UdpReceiver, //
 };
 

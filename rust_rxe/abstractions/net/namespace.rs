@@ -65,7 +65,7 @@ impl Drop for Namespace {
 /// # Invariants
 ///
 /// The memory of the `struct net` stays allocated for `'a`.
-pub(crate) struct WeakNamespace<'a>(*mut bindings::net, PhantomData<&'a ()>);
+pub(super) struct WeakNamespace<'a>(*mut bindings::net, PhantomData<&'a ()>);
 
 impl WeakNamespace<'_> {
     /// # Safety
@@ -76,7 +76,7 @@ impl WeakNamespace<'_> {
     }
 
     /// Takes a reference, unless the namespace is dying.
-    pub(crate) fn upgrade(&self) -> Option<Namespace> {
+    pub(super) fn upgrade(&self) -> Option<Namespace> {
         // SAFETY: By the invariant.
         NonNull::new(unsafe { bindings::maybe_get_net(self.0) }).map(Namespace)
     }
@@ -96,7 +96,7 @@ static LISTENER: Singleton<dyn ExitListener> = Singleton::new();
 /// # Invariants
 ///
 /// The operations are registered, and this value has set `LISTENER`.
-pub(crate) struct ExitSubscription(KBox<Opaque<bindings::pernet_operations>>);
+pub(super) struct ExitSubscription(KBox<Opaque<bindings::pernet_operations>>);
 
 // SAFETY: Any thread may unregister the operations.
 unsafe impl Send for ExitSubscription {}
@@ -106,7 +106,7 @@ unsafe impl Sync for ExitSubscription {}
 
 impl ExitSubscription {
     /// Subscribes `listener`.
-    pub(crate) fn new(listener: Arc<dyn ExitListener>) -> Result<Self> {
+    pub(super) fn new(listener: Arc<dyn ExitListener>) -> Result<Self> {
         let operations = Opaque::new(bindings::pernet_operations {
             exit: Some(Self::exit),
             ..Default::default()

@@ -16,7 +16,7 @@ use crate::abstractions::{
     compat::errno::{
         EAFNOSUPPORT,
         ENETUNREACH, //
-    }, //
+    },
 };
 use core::{
     net::IpAddr,
@@ -51,8 +51,8 @@ pub(crate) struct Flow {
 
 /// The result of a route look-up.
 ///
-/// It holds up neither its interface nor its namespace, but points into the namespace. So it must
-/// be dropped by the time that an [`ExitListener`](super::ExitListener) returns.
+/// It holds up neither its interface nor its namespace, but points into the namespace. So only a
+/// [`RouteCache`](super::RouteCache) has one, which the namespace's exit empties.
 ///
 /// # Invariants
 ///
@@ -70,7 +70,7 @@ unsafe impl Send for Route {}
 
 impl Route {
     /// Finds the route of `flow`. Does not sleep.
-    pub(crate) fn look_up(namespace: &Namespace, flow: &Flow) -> Result<Self> {
+    pub(super) fn look_up(namespace: &Namespace, flow: &Flow) -> Result<Self> {
         let (from_port, to_port) = (flow.source_port.to_be(), flow.destination_port.to_be());
         let (dst, cookie) = match (flow.source, flow.destination) {
             (IpAddr::V4(source), IpAddr::V4(destination)) => {

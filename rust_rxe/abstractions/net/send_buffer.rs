@@ -15,10 +15,15 @@ use core::ptr::{
     self,
     NonNull, //
 };
-use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
+};
 
 /// The target of a [`SendBuffer`].
-pub(crate) trait Drained: Send + Sync {
+pub(crate) trait Drained: Send + Sync + 'static {
     /// Called in any context, with interrupts off. It must not use the buffer.
     fn drained(this: &Arc<Self>);
 }

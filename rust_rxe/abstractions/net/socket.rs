@@ -7,11 +7,13 @@
 
 use super::{
     has_ipv6,
-    skbuff::{
-        Origin,
-        SkBuff, //
-    },
-    Datagrams, Ingress, Namespace, NamespaceId, NetDevice, WeakNamespace,
+    namespace::WeakNamespace,
+    skbuff::SkBuff,
+    Datagrams,
+    Ingress,
+    Namespace,
+    NamespaceId,
+    NetDevice, //
 };
 use crate::abstractions::{
     bindings,
@@ -36,7 +38,7 @@ use kernel::{
 /// The queue is emptied as it fills, so this only has to cover all CPUs delivering at once.
 const RECEIVE_BUFFER: c_int = 16 << 20;
 
-/// Takes what arrives at a [`UdpPort`].
+/// Takes what arrives at a UDP port.
 pub(crate) trait UdpReceiver: Send + Sync + 'static {
     /// Called in a softirq, once for each batch that is queued, on several CPUs at once.
     fn readable(&self, socket: &Readable<'_>);
@@ -54,7 +56,7 @@ pub(crate) struct Readable<'a> {
 
 impl Readable<'_> {
     /// Takes the oldest batch, whichever CPU queued it. Its UDP checksum may be unchecked.
-    pub(crate) fn receive(&self) -> Option<Datagrams> {
+    pub(crate) fn receive(&self) -> Option<(Datagrams, Ingress)> {
         let flags = bindings::RXE_CONST_MSG_DONTWAIT;
         let skb = loop {
             let (mut offset, mut error) = (0, 0);
@@ -90,11 +92,7 @@ impl Readable<'_> {
                 is_looped: interface == bindings::LOOPBACK_IFINDEX as c_int
                     || u32::from(bindings::skb_pkt_type(raw)) == bindings::PACKET_LOOPBACK,
             };
-            let origin = Origin {
-                ingress,
-                is_local: false,
-            };
-            Some(Datagrams::new(SkBuff::from_raw(skb), origin))
+            Some((Datagrams::new(SkBuff::from_raw(skb)), ingress))
         }
     }
 }
@@ -249,9 +247,9 @@ impl Drop for Reserves {
 /// A UDP port, bound on every IPv4 and IPv6 address of a namespace. It accepts zero checksums,
 /// and packets [from the reserves](Datagrams::is_from_reserve).
 ///
-/// It does not keep the namespace alive, so it must be dropped by the time that an
-/// [`ExitListener`](super::ExitListener) returns. Dropping it sleeps.
-pub(crate) struct UdpPort<T> {
+/// It does not keep the namespace alive, so only [`Ports`](super::Ports) has one, which drops it
+/// when the namespace exits. Dropping it sleeps.
+pub(super) struct UdpPort<T> {
     ipv4: Socket,
     _ipv6: Option<Socket>,
     // These are dropped last, and in this order.
@@ -267,7 +265,9 @@ unsafe impl<T: UdpReceiver> Sync for UdpPort<T> {}
 
 impl<T: UdpReceiver> UdpPort<T> {
     /// Binds `port`. Fails with `EADDRINUSE` if it is taken.
-    pub(crate) fn bind(namespace: &Namespace, port: u16, receiver: Arc<T>) -> Result<Self> {
+    pub(super) fn bind(namespace: &Namespace, port: u16, receiver: Arc<T>) -> Result<Self> {
+        // The low bits of a socket's user data are flags.
+        const { assert!(align_of::<T>() >= 8) };
         let receiver = AfterGracePeriod(receiver);
         let target = Arc::as_ptr(&receiver.0);
         // SAFETY: On every path `receiver` is dropped after the sockets, and then waits.
@@ -281,10 +281,17 @@ impl<T: UdpReceiver> UdpPort<T> {
             _receiver: receiver,
         })
     }
+}
 
-    /// The port's namespace.
-    pub(crate) fn namespace(&self) -> WeakNamespace<'_> {
+/// A [`UdpPort`], whatever its receiver.
+pub(super) trait Bound: Send + Sync {
+    /// The port's namespace, unless it is dying.
+    fn namespace(&self) -> Option<Namespace>;
+}
+
+impl<T: UdpReceiver> Bound for UdpPort<T> {
+    fn namespace(&self) -> Option<Namespace> {
         // SAFETY: A kernel socket holds a passive reference, which keeps `struct net` allocated.
-        unsafe { WeakNamespace::new(bindings::sock_net(self.ipv4.0.as_ptr())) }
+        unsafe { WeakNamespace::new(bindings::sock_net(self.ipv4.0.as_ptr())) }.upgrade()
     }
 }

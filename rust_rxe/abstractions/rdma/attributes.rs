@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a device says about itself and its port.
+//! What a device says about itself, its port and its shared receive queues.
 
 use crate::abstractions::{
     bindings,
@@ -197,5 +197,23 @@ impl PortAttributes {
         };
         raw.set_ip_gids(1);
         raw
+    }
+}
+
+/// The size of a shared receive queue, and the level below which it raises an event.
+#[derive(Clone, Copy)]
+pub(crate) struct SrqAttributes {
+    pub(crate) max_wr: u32,
+    pub(crate) max_sge: u32,
+    pub(crate) limit: u32,
+}
+
+impl SrqAttributes {
+    pub(super) fn to_raw(self) -> bindings::ib_srq_attr {
+        bindings::ib_srq_attr {
+            max_wr: self.max_wr,
+            max_sge: self.max_sge,
+            srq_limit: self.limit,
+        }
     }
 }

@@ -2,11 +2,14 @@
 
 //! Calls from a driver to the consumer of an object.
 //!
-//! A handle may outlive its object, and then does nothing. Its methods run the consumer's handler,
-//! so they need interrupts on, must not be called under a lock that a verb takes, and must not be
-//! called from inside a kernel consumer's verb. Calls on one handle run one at a time.
+//! A handle does nothing before its object is whole, or after that is destroyed. Its methods run the consumer's handler,
+//! so they need interrupts on, and can deadlock under a lock that a verb takes, or
+//! inside a kernel consumer's verb. Calls on one handle run one at a time.
 
-use super::objects::Slot;
+use super::{
+    consumer::KernelCq,
+    slot::Slot, //
+};
 use crate::abstractions::{
     bindings,
     sync::{
@@ -43,14 +46,8 @@ impl<C> Handle<C> {
 pub(super) struct Revoker<C>(Handle<C>);
 
 impl<C> Revoker<C> {
-    /// # Safety
-    ///
-    /// The result must be dropped before `object` is freed.
-    pub(super) unsafe fn new(object: *mut C) -> Result<Self> {
-        let target = Arc::pin_init(
-            new_spinlock_bh!(Target(NonNull::new(object))),
-            GFP_KERNEL_ACCOUNT,
-        )?;
+    pub(super) fn new() -> Result<Self> {
+        let target = Arc::pin_init(new_spinlock_bh!(Target(None)), GFP_KERNEL_ACCOUNT)?;
         Ok(Self(Handle(target)))
     }
 
@@ -77,6 +74,20 @@ pub(super) struct WithEvents<C, T> {
 }
 
 impl<C, T> Slot<C, WithEvents<C, T>> {
+    /// Stores the value, and then lets handlers be called.
+    ///
+    /// # Safety
+    ///
+    /// As for [`fill`](Self::fill). [`revoke_and_destroy`](Self::revoke_and_destroy) must be called
+    /// before `core` is freed.
+    pub(super) unsafe fn fill_and_go_live(core: *mut C, revoker: Revoker<C>, value: T) {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            Self::fill(core, WithEvents { revoker, value });
+            Self::get(core).revoker.0 .0.lock().0 = NonNull::new(core);
+        }
+    }
+
     /// Waits for a handler in progress, which may be using the value, and then drops it.
     ///
     /// # Safety
@@ -118,16 +129,23 @@ unsafe fn raise(
 }
 
 /// Reaches the consumer of a completion queue.
-pub(crate) struct CqEvents(Handle<bindings::ib_cq>);
+pub(crate) struct CqEvents(Handle<bindings::ib_cq>, Option<Arc<KernelCq>>);
 
 impl CqEvents {
-    pub(super) fn new(revoker: &Revoker<bindings::ib_cq>) -> Self {
-        Self(revoker.handle())
+    pub(super) fn new(
+        revoker: &Revoker<bindings::ib_cq>,
+        kernel_cq: Option<Arc<KernelCq>>,
+    ) -> Self {
+        Self(revoker.handle(), kernel_cq)
     }
 
     /// Reports a completion on the armed queue.
     pub(crate) fn completion(&self) {
-        // SAFETY: The queue is alive. The core sets the handler before the queue can be armed.
+        if self.1.as_ref().is_some_and(|entries| !entries.is_in_use()) {
+            return;
+        }
+        // SAFETY: The queue is alive. The core prepares a process's handler before it creates the
+        // queue, and a kernel consumer's before a queue pair can use it.
         self.0.with(|cq| unsafe {
             if let Some(handler) = (*cq).comp_handler {
                 handler(cq, (*cq).cq_context);
@@ -190,16 +208,6 @@ pub(crate) enum QpEvent {
     AccessErr = bindings::IB_EVENT_QP_ACCESS_ERR,
     LastWqeReached = bindings::IB_EVENT_QP_LAST_WQE_REACHED,
 }
-
-/// Names a queue pair in a completion. Completions that name it must be gone when it is destroyed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct QpId(pub(super) *mut bindings::ib_qp);
-
-// SAFETY: Rust never reads through the pointer.
-unsafe impl Send for QpId {}
-
-// SAFETY: As for `Send`.
-unsafe impl Sync for QpId {}
 
 /// Reaches the consumer of a queue pair.
 pub(crate) struct QpEvents(Handle<bindings::ib_qp>);

@@ -10,39 +10,49 @@
 //! # DMA addresses
 //!
 //! A kernel consumer of a software device passes kernel pointers where hardware gets DMA
-//! addresses. They become [`DmaBuffer`]s and [`PageList`]s, which cannot be made from integers. As
-//! with a device that is programmed through `kernel::dma`, the types do not track how long the
-//! consumer lends the memory: a driver must stop using it once it has reported the request
-//! complete, or the queue pair is reset or destroyed, or the region is invalidated.
+//! addresses, and its `wr_id` is a pointer too. A driver sees none of them: they stay in the queues
+//! of [`consumer`], which lend it a request's memory until it reports the request complete.
+
+// Each of these imports only from those above it.
+mod access;
 
 mod address;
+
 mod attributes;
-mod completion_queue;
-mod device;
-mod events;
-mod link;
-mod objects;
-mod operations;
-mod queue_pair;
-mod region;
-mod requests;
-mod shared_queue;
-mod sysfs;
+
+mod qp_attributes;
+
+mod slot;
+
 mod user;
 
+mod device;
+
+mod umem;
+
+pub(crate) mod consumer;
+
+mod events;
+
+mod provider;
+
+mod callbacks;
+
+mod registration;
+
+mod link;
+
+pub(crate) use access::*;
 pub(crate) use address::*;
 pub(crate) use attributes::*;
-pub(crate) use completion_queue::*;
 pub(crate) use device::*;
 pub(crate) use events::*;
 pub(crate) use link::*;
-pub(crate) use objects::*;
-pub(crate) use queue_pair::*;
-pub(crate) use region::*;
-pub(crate) use requests::*;
-pub(crate) use shared_queue::*;
-pub(crate) use sysfs::Attribute;
+pub(crate) use provider::*;
+pub(crate) use qp_attributes::*;
+pub(crate) use registration::*;
+pub(crate) use umem::*;
 pub(crate) use user::*;
 
 /// The number of a device's only port.
-pub(crate) const PORT: u32 = 1;
+const PORT: u32 = 1;

@@ -2,10 +2,7 @@
 
 //! The driver's part of a command from user space.
 
-use super::{
-    objects::Slot,
-    Provider, //
-};
+use super::slot::Slot;
 use crate::abstractions::bindings;
 use core::marker::PhantomData;
 use kernel::{
@@ -17,13 +14,25 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// For `'a`, the current thread is in a command on a device of `P`, whose `udata` this is.
-pub(crate) struct UserData<'a, P> {
+/// For `'a`, the current thread is in a command on an object whose context holds a `C`, and this is
+/// its `udata`.
+pub(crate) struct UserData<'a, C> {
     udata: *mut bindings::ib_udata,
-    call: PhantomData<&'a P>,
+    call: PhantomData<&'a C>,
 }
 
-impl<P> UserData<'_, P> {
+/// Keeps the rules of `struct ib_udata` for a command that has neither input nor a response.
+///
+/// # Safety
+///
+/// `udata` must be null, or that of the command in progress.
+pub(super) unsafe fn no_udata(udata: *mut bindings::ib_udata) -> Result {
+    // SAFETY: By the caller's promise. The context is not asked for.
+    let user = unsafe { UserData::<()>::without_input(udata) }?;
+    user.map_or(Ok(()), |user| user.respond(&[]))
+}
+
+impl<C> UserData<'_, C> {
     /// Returns `None` for a kernel caller, whose `udata` is null.
     ///
     /// # Safety
@@ -36,40 +45,55 @@ impl<P> UserData<'_, P> {
         })
     }
 
-    /// Reads the command's data, which must fill `buffer`.
-    pub(crate) fn read(&self, buffer: &mut [u8]) -> Result {
+    /// As [`new`](Self::new), for a command that takes no input.
+    ///
+    /// # Safety
+    ///
+    /// As for `new`.
+    pub(super) unsafe fn without_input(udata: *mut bindings::ib_udata) -> Result<Option<Self>> {
+        // SAFETY: By the caller's promise.
+        let user = unsafe { Self::new(udata) };
+        user.map(|user| user.read(&mut []).map(|()| user))
+            .transpose()
+    }
+
+    /// Fills `request` with the command's input. Any more input must be zeros.
+    pub(crate) fn read(&self, request: &mut [u8]) -> Result {
         // SAFETY: By the invariant.
-        if unsafe { (*self.udata).inlen } < buffer.len() {
-            return Err(EINVAL);
+        if request.is_empty() && unsafe { (*self.udata).inlen } == 0 {
+            return Ok(());
         }
         // SAFETY: By the invariant; the pointer and the length are those of a slice.
         to_result(unsafe {
-            bindings::ib_copy_from_udata(buffer.as_mut_ptr().cast(), self.udata, buffer.len())
+            bindings::ib_copy_validate_udata_in(
+                self.udata,
+                request.as_mut_ptr().cast(),
+                request.len(),
+            )
         })
     }
 
-    /// Writes the response, which the caller must have left room for.
+    /// Writes the response, which the caller must have left room for, and zeroes any further room.
     pub(crate) fn respond(&self, response: &[u8]) -> Result {
         // SAFETY: By the invariant.
-        if unsafe { (*self.udata).outlen } < response.len() {
-            return Err(EINVAL);
+        match unsafe { (*self.udata).outlen } {
+            room if room < response.len() => Err(EINVAL),
+            0 => Ok(()),
+            // SAFETY: By the invariant; the pointer and the length are those of a slice.
+            _ => to_result(unsafe {
+                bindings::ib_respond_udata(self.udata, response.as_ptr().cast(), response.len())
+            }),
         }
-        // SAFETY: By the invariant; the pointer and the length are those of a slice.
-        to_result(unsafe {
-            bindings::ib_respond_udata(self.udata, response.as_ptr().cast(), response.len())
-        })
     }
-}
 
-impl<P: Provider> UserData<'_, P> {
     /// The context in which the command runs.
-    pub(crate) fn context(&self) -> Result<&P::Context> {
+    pub(crate) fn context(&self) -> Result<&C> {
         // SAFETY: By the invariant.
         let context = unsafe { bindings::udata_context(self.udata) };
         if context.is_null() {
             return Err(EINVAL);
         }
-        // SAFETY: A `UserData` is made only for commands on objects, which keep their context.
+        // SAFETY: By the invariant. An object keeps its context.
         Ok(unsafe { Slot::get(context) })
     }
 }

@@ -1,103 +1,87 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the owner of a queue pair works on, and one run of it.
+//! What the owner of a QP works on, and one pass over it.
 
 use super::{
     host::{
         Host,
+        InHand,
+        Pass,
         Resources, //
     },
-    parcels::Parcels,
-    Qp,
+    workspace::Workspace,
+    Notifications,
+    Qp, //
 };
 use crate::abstractions::{
     rdma::QpState,
-    time::{
-        self,
-        Timer, //
-    },
+    time,
     trace,
+    warn_once, //
 };
 use crate::driver::{
-    memory::Fault,
-    network::{
+    net::{
         has_congestion_mark,
-        Arrival,
         Egress,
-        Pace,
-        Throttle,
-        Transmitter,
-        BULK, //
+        Transmitter, //
     },
-    work_table::filled,
+    sched::{
+        Batch,
+        Outcome, //
+    },
 };
 use crate::transport::{
     self,
+    Arrival,
     Counter,
     Failure,
     Instant,
-    MemoryError,
     Progress,
+    QueuePair,
     ReplySlot,
     SendSlot,
-    Service,
     Stalled,
     State, //
 };
-use crate::wire::{
-    ip::Envelope,
-    Packet, //
-};
-use core::mem::{
-    self,
-    MaybeUninit, //
+use crate::wire::ip::Envelope;
+use core::{
+    mem,
+    ops::RangeInclusive, //
 };
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::atomic::Relaxed, //
 };
 
-/// The most packets that a run sends, and the most waiting ones that it takes.
+/// The most packets that a pass sends. It takes batches until it has had as many.
 const BUDGET: u32 = 128;
 
 /// A process rings no doorbell for receives, so those that it posts after an error are found by
 /// polling. The interval is a part of the time since the error, within these bounds.
-const ERROR_POLL_NS: core::ops::RangeInclusive<u64> = 2_000_000..=1_000_000_000;
+const ERROR_POLL_NS: RangeInclusive<u64> = 2_000_000..=1_000_000_000;
 
 /// The transport's tables live in kernel memory.
-pub(super) struct Tables;
+pub(crate) struct Tables;
 
 impl transport::Tables for Tables {
     type Sends = KVVec<SendSlot>;
     type Replies = KVVec<ReplySlot>;
 }
 
-/// What the owner of a queue pair works on.
-pub(super) struct Engine {
-    pub(super) protocol: transport::QueuePair<Tables>,
-    pub(super) resources: Resources,
-    pub(super) egress: Egress,
-    /// Packets from the inbox, and those behind one that waits for a page.
-    backlog: Parcels,
+/// What the owner of a QP works on.
+pub(crate) struct Engine {
+    pub(crate) protocol: QueuePair<Tables>,
+    pub(crate) resources: Resources,
+    pub(super) egress: KBox<Egress>,
     /// The worker has been asked to resolve the pending fault.
-    is_faulting: bool,
-    /// Packets that are due have been left to another CPU, or to a later run.
-    is_put_off: bool,
+    pub(super) is_faulting: bool,
     /// The peer has sent a packet without a congestion mark.
-    has_seen_unmarked: bool,
-    pace: Pace,
-    timer: Pin<KBox<Timer<Qp>>>,
-    /// When the timer will expire. Moving it is costly, so it is only ever moved forward in time
-    /// by expiring.
-    timer_due: Option<Instant>,
-    failed_at: Option<Instant>,
+    pub(super) has_seen_unmarked: bool,
+    pub(super) failed_at: Option<Instant>,
 }
 
 /// The RDMA core's name for a state.
-pub(super) fn core_state(state: State) -> QpState {
+pub(crate) fn core_state(state: State) -> QpState {
     match state {
         State::Reset => QpState::Reset,
         State::Init => QpState::Init,
@@ -109,274 +93,191 @@ pub(super) fn core_state(state: State) -> QpState {
     }
 }
 
-impl Engine {
-    /// The engine's timer and throttle refer to `qp`, so the engine must be taken out for `qp` to be freed.
-    pub(super) fn new(qp: &Arc<Qp>, slots: u32, resources: Resources) -> Result<KBox<Self>> {
-        let sends = filled(slots as usize, SendSlot::default)?;
-        let timer = KBox::pin_init(Timer::new(qp.clone()), GFP_KERNEL_ACCOUNT)?;
-        let throttle = Throttle::new(qp, qp.is_user, qp.service() == Service::Reliable)?;
-        let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
-        Ok(Self::fill(room, qp, sends, resources, timer, throttle))
-    }
+/// Hands the runs of a batch to the transport.
+#[inline]
+fn take_batch(
+    protocol: &mut QueuePair<Tables>,
+    pass: &mut Pass<'_>,
+    has_seen_unmarked: &mut bool,
+    Batch { datagrams, origin }: &mut Batch,
+    now: Instant,
+) -> Result<(), Stalled> {
+    let (qp, reporter) = (pass.qp, pass.qp.reporter());
+    // The inbox takes no other.
+    let Some(envelope) = &Envelope::parse(datagrams.headers()) else {
+        return Ok(());
+    };
+    let own = pass.resources.address.as_ref();
+    let is_from_peer = own.is_none_or(|own| {
+        (own.destination, own.source, own.namespace)
+            == (envelope.source, envelope.destination, origin.namespace)
+    });
+    let marks_own = own.is_some_and(|own| has_congestion_mark(own.traffic_class));
+    let (vlan, may_have_overtaken, mut kept) = (origin.vlan, origin.may_have_overtaken, None);
 
-    /// An engine is large. This keeps it off the stack of those who allocate, and may reclaim.
-    #[inline(never)]
-    fn fill(
-        room: KBox<MaybeUninit<Self>>,
-        qp: &Qp,
-        sends: KVVec<SendSlot>,
-        resources: Resources,
-        timer: Pin<KBox<Timer<Qp>>>,
-        throttle: Throttle,
-    ) -> KBox<Self> {
-        let wants_marks = qp.device().stack.settings.ecn && qp.service() == Service::Reliable;
-        KBox::write(
-            room,
-            Self {
-                protocol: transport::QueuePair::new(qp.service(), qp.number, sends, KVVec::new()),
-                resources,
-                egress: Egress::new(qp.number, wants_marks, throttle),
-                backlog: Parcels::default(),
-                is_faulting: false,
-                is_put_off: false,
-                has_seen_unmarked: false,
-                pace: Pace::default(),
-                timer,
-                timer_due: None,
-                failed_at: None,
+    qp.network.read(datagrams, origin, reporter, |run, at| {
+        let header = &run.first.header;
+        if at.is_new {
+            // CAST: A payload is shorter than a UDP datagram.
+            reporter.trace_run(
+                trace::receive,
+                qp.number,
+                header,
+                run.first.payload.len() as u32,
+                run.count(),
+            );
+        }
+        if !is_from_peer {
+            reporter.add(Counter::WrongSource, run.count());
+            return Ok(());
+        }
+        // `rdma_rxe` marks every packet if its traffic class has both low bits set. So until one
+        // comes without, a mark does not slow our requester, nor draw a CNP if our class is like that.
+        let mut is_congested = envelope.is_congested();
+        *has_seen_unmarked |= !is_congested;
+        if !*has_seen_unmarked && (header.code.is_response() || marks_own) {
+            reporter.add(Counter::EcnMarked, run.count());
+            is_congested = false;
+        }
+        let in_hand = Some(InHand {
+            run,
+            datagrams,
+            index: at.index,
+            envelope,
+            vlan,
+            kept: &mut kept,
+        });
+        protocol.receive(
+            run,
+            Arrival {
+                is_congested,
+                may_have_overtaken,
             },
+            now,
+            &mut Host { pass, in_hand },
         )
-    }
+    })
+}
 
-    #[inline(always)]
-    fn present(
+impl Engine {
+    /// Calls `action` with the transport and a pass, and then shows the world what that has done.
+    #[inline]
+    fn with_pass(
         &mut self,
-        qp: &Arc<Qp>,
-        arrival: &Arrival,
-        packet: &Packet<'_>,
-        now: Instant,
-    ) -> core::result::Result<(), Stalled> {
-        let envelope = &arrival.envelope;
-        if let Some(peer) = &self.resources.address {
-            if (peer.destination, peer.source) != (envelope.source, envelope.destination)
-                || peer.namespace != arrival.namespace
-            {
-                qp.device().counters.count(Counter::WrongSource);
-                return Ok(());
-            }
-        }
-        let is_congested = self.means_congestion(qp, envelope, packet);
-        let mut host = Host {
-            packet: Some((arrival, packet.bytes.len())),
-            ..Host::new(qp, &mut self.resources)
-        };
-        self.protocol.receive(packet, is_congested, now, &mut host)
-    }
-
-    /// `rdma_rxe` marks every packet if its traffic class has both low bits set. So until one comes
-    /// without, a mark does not slow our requester, nor draw a CNP if our own class is like that.
-    #[inline(always)]
-    fn means_congestion(&mut self, qp: &Qp, envelope: &Envelope, packet: &Packet<'_>) -> bool {
-        if !envelope.is_congested() {
-            self.has_seen_unmarked = true;
-            return false;
-        }
-        let own = self.resources.address.as_ref();
-        let is_doubtful = packet.header.code.is_response()
-            || own.is_some_and(|own| has_congestion_mark(own.traffic_class));
-        if is_doubtful && !self.has_seen_unmarked {
-            qp.device().counters.count(Counter::EcnMarked);
-            return false;
-        }
-        true
-    }
-
-    /// Takes a packet, or keeps a copy if it has to wait.
-    pub(super) fn receive(
-        &mut self,
-        qp: &Arc<Qp>,
-        arrival: &Arrival,
-        packet: &Packet<'_>,
-        now: Instant,
-    ) {
-        if self.backlog.is_empty() && self.present(qp, arrival, packet, now).is_ok() {
-            return;
-        }
-        if arrival.is_from_reserve {
-            return qp.device().counters.count(Counter::LowMemory);
-        }
-        if self
-            .backlog
-            .push_copy(qp.device(), arrival, packet)
-            .is_none()
-        {
-            let is_faulting = self.resources.memory.fault.is_some();
-            qp.device().counters.count(if is_faulting {
-                Counter::PageFaultDrops
-            } else {
-                Counter::BacklogFull
-            });
-        }
-    }
-
-    /// Takes the packets that were left while someone else was the owner, and says whether more
-    /// could be taken at once.
-    pub(super) fn collect_mail(&mut self, qp: &Arc<Qp>) -> bool {
-        let mut is_left = qp.has_mail.load(Relaxed);
-        if is_left {
-            let mut inbox = qp.inbox.lock();
-            self.backlog.append(&mut inbox);
-            is_left = !inbox.is_empty();
-            qp.has_mail.store(is_left, Relaxed);
-        }
-        if self.backlog.is_empty() {
-            return false;
-        }
+        qp: &Qp,
+        action: impl FnOnce(&mut QueuePair<Tables>, &mut Pass<'_>, &mut bool, Instant),
+    ) -> (Outcome, Notifications) {
         let now = Instant(time::now());
-        for _ in 0..BUDGET {
-            let Some(parcel) = self.backlog.pop() else {
-                return is_left;
-            };
-            let Ok(packet) = Packet::parse(parcel.packet.as_ref()) else {
-                continue;
-            };
-            if self.present(qp, &parcel.arrival, &packet, now).is_err() {
-                self.backlog.put_back(parcel);
-                return false;
-            }
-        }
-        true
-    }
-
-    /// Does what is due, within the budget.
-    pub(super) fn run(&mut self, qp: &Arc<Qp>) -> Progress {
-        let has_mail = self.collect_mail(qp);
-        let now = Instant(time::now());
-        let device = qp.device();
-
-        let mut pages = device.stack.pages.local().lock();
-        let transmitter = Some(Transmitter::new(
-            device,
-            &mut self.egress,
-            &mut pages,
-            !qp.is_user,
-        ));
-        let mut host = Host {
-            transmitter,
-            ..Host::new(qp, &mut self.resources)
-        };
-        if qp.send_cq.has_overflowed() || qp.receive_cq.has_overflowed() {
+        let Workspace { pages, cqes } = &mut *qp.workspaces.local().lock();
+        let transmitter = Transmitter::new(&mut self.egress, pages);
+        let pass = &mut Pass::new(qp, &mut self.resources, transmitter, cqes);
+        action(&mut self.protocol, pass, &mut self.has_seen_unmarked, now);
+        if let Some(rule) = pass.broken {
+            // The QP may have failed for the bug's effect already.
+            warn_once(rule);
             self.protocol
-                .fail(Failure::CompletionQueueOverflow, &mut host);
+                .fail(Failure::Invariant(rule), &mut pass.host());
         }
-        let progress = self.protocol.run(now, BUDGET, &mut host);
-        let sent = host
-            .transmitter
-            .take()
-            .map(Transmitter::finish)
-            .unwrap_or_default();
-        drop(host);
-        drop(pages);
+        pass.publish();
+        let sent = pass.transmitter.finish();
         if sent.was_refused {
             self.protocol.transmit_dropped(now);
         }
-        match sent.bytes {
-            0 => {}
-            1..BULK => self.pace = Pace::default(),
-            _ => self.pace.note(sent.bytes, now.0),
+        if let Some(events) = &pass.events {
+            qp.errands.raise(events);
         }
-        self.is_put_off = sent.successor.is_some() || progress == Progress::More;
-        if let Some(cpu) = sent.successor {
-            qp.run_on(cpu);
-        }
-
-        self.publish_state(qp, now);
-        self.set_timer(qp, now);
-        if self.resources.memory.fault.is_some() && !mem::replace(&mut self.is_faulting, true) {
-            let _ = device
-                .stack
-                .queues
-                .faults
-                .enqueue::<_, { super::FAULT }>(qp.clone());
-        }
-        if has_mail {
-            Progress::More
-        } else {
-            progress
-        }
-    }
-
-    /// Sends what was put off. The peer may be waiting for that last ACK.
-    pub(super) fn settle(&mut self, qp: &Arc<Qp>) {
-        // Requests can use up a whole run, but then the responder goes first in the next.
-        for _ in 0..2 {
-            if self.is_put_off {
-                self.egress.forget_order();
-                self.run(qp);
+        if let Some(fault) = &pass.resources.memory.fault {
+            if !mem::replace(&mut self.is_faulting, true) {
+                qp.errands.fetch(fault.clone());
             }
         }
-    }
 
-    /// Leaves the next run to someone else, if it is likely to send a bulk of data.
-    pub(super) fn puts_off_stream(&mut self, now: Instant) -> bool {
-        let is_streaming = self.pace.is_streaming(now.0);
-        self.is_put_off |= is_streaming;
-        is_streaming
-    }
-
-    fn publish_state(&mut self, qp: &Qp, now: Instant) {
         let state = core_state(self.protocol.state());
-        if qp.is_in(state) {
-            return;
+        if !qp.is_in(state) {
+            let before = qp.state.xchg(state as u32, Relaxed);
+            trace::state(&qp.reporter().name, qp.number.get(), before, state as u32);
+            self.failed_at = (state == QpState::Err).then_some(now);
+            // A receive that was posted during this pass saw the old state, and asked for no flush.
+            pass.outcome.is_due_again = state == QpState::Err;
         }
-        let before = qp.state.xchg(state as u32, Relaxed);
-        trace::state(qp.device_name(), qp.number.get(), before, state as u32);
-        self.failed_at = (state == QpState::Err).then_some(now);
-        if state == QpState::Err {
-            // A receive that was posted during this run saw the old state, and asked for no flush.
-            qp.note.leave();
-        }
-    }
-
-    fn set_timer(&mut self, qp: &Qp, now: Instant) {
-        let poll = self
-            .failed_at
-            .filter(|_| qp.is_user && qp.srq.is_none())
-            .map(|failed_at| {
-                let interval = (now.0.saturating_sub(failed_at.0) / 4)
+        let polls = qp.endpoint.is_user && !pass.resources.receives.is_shared();
+        let poll = self.failed_at.filter(|_| polls).map(|failed_at| {
+            let interval = now.0.saturating_sub(failed_at.0) / 4;
+            now.0.saturating_add(
+                interval
                     .max(*ERROR_POLL_NS.start())
-                    .min(*ERROR_POLL_NS.end());
-                Instant(now.0.saturating_add(interval))
-            });
-        self.timer_due = self.timer_due.filter(|&due| due > now);
-        if let Some(deadline) = [self.protocol.deadline(), poll].into_iter().flatten().min() {
-            if self.timer_due.is_none_or(|due| deadline < due) {
-                self.timer_due = Some(deadline);
-                self.timer.start(deadline.0);
-            }
+                    .min(*ERROR_POLL_NS.end()),
+            )
+        });
+        let outcome = Outcome {
+            sent: sent.data,
+            is_held_back: self.protocol.is_held_back(),
+            deadline: [self.protocol.deadline().map(|due| due.0), poll]
+                .into_iter()
+                .flatten()
+                .min(),
+            ..pass.outcome
+        };
+        (outcome, pass.notifications)
+    }
+
+    /// Takes packets from the inbox, and does what is due, within the budget.
+    pub(super) fn pass(&mut self, qp: &Qp) -> (Outcome, Notifications) {
+        if let Some(outcome) = self
+            .is_faulting
+            .then(|| qp.errands.take_outcome())
+            .flatten()
+        {
+            // The access that faulted is tried again, or fails.
+            let memory = &mut self.resources.memory;
+            memory.failed_fault = memory.fault.take().zip(outcome.err());
+            self.is_faulting = false;
         }
+        self.with_pass(qp, |protocol, pass, has_seen_unmarked, now| {
+            let (task, mut taken, mut has_more) = (&qp.endpoint.task, 0u32, true);
+            while let Some((mut batch, more)) = (has_more && taken < BUDGET)
+                .then(|| task.next_batch())
+                .flatten()
+            {
+                (taken, has_more) = (taken.saturating_add(batch.origin.count()), more);
+                if take_batch(protocol, pass, has_seen_unmarked, &mut batch, now).is_err() {
+                    let count = batch.origin.count();
+                    // Memory from the reserves may not wait for a page.
+                    let kept = if batch.datagrams.is_from_reserve() {
+                        Err(Counter::LowMemory)
+                    } else {
+                        task.put_back(batch)
+                    };
+                    match kept {
+                        Ok(()) => has_more = false,
+                        Err(reason) => qp.reporter().add(reason, count),
+                    }
+                }
+            }
+            pass.outcome.has_packets_left = has_more && taken >= BUDGET;
+            // This finds an overflow.
+            pass.publish();
+            if qp.send_cq.has_overflowed() || qp.receive_cq.has_overflowed() {
+                protocol.fail(Failure::CompletionQueueOverflow, &mut pass.host());
+            }
+            pass.outcome.has_spent_budget =
+                protocol.pass(now, BUDGET, &mut pass.host()) == Progress::More;
+        })
     }
 
-    /// Forgets all work, and the peer.
-    pub(super) fn reset(&mut self, qp: &Qp) {
-        self.resources.sends.clear(qp);
-        self.resources.address = None;
-        self.resources.is_flushing = false;
-        self.resources.memory.failed_fault = None;
-        self.has_seen_unmarked = false;
-        self.backlog = Parcels::default();
-        qp.receives.lock().clear();
-    }
-
-    /// The fault that the worker is to resolve.
-    pub(super) fn pending_fault(&self) -> Option<Fault> {
-        self.resources.memory.fault.clone()
-    }
-
-    /// Lets the access that faulted be tried again, or fail.
-    pub(super) fn end_fault(&mut self, failed: Option<(Fault, MemoryError)>) {
-        self.is_faulting = false;
-        self.resources.memory.fault = None;
-        self.resources.memory.failed_fault = failed;
+    /// Makes a transition that has been found valid. A reset forgets all work, and the peer.
+    pub(super) fn move_to(&mut self, qp: &Qp, state: State, notify_drained: bool) -> Notifications {
+        let (_, notifications) = self.with_pass(qp, |protocol, pass, _, _| {
+            protocol.move_to(state, notify_drained, &mut pass.host())
+        });
+        if state == State::Reset {
+            let resources = &mut self.resources;
+            resources.sends.clear();
+            resources.receives.clear();
+            (resources.address, resources.memory.failed_fault) = (None, None);
+            (resources.is_flushing, self.has_seen_unmarked) = (false, false);
+            qp.endpoint.task.clear_inbox();
+        }
+        notifications
     }
 }

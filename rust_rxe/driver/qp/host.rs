@@ -3,199 +3,345 @@
 //! The queues, memory and network that the transport works with.
 
 use super::{
-    parcels::{
+    errands::Events,
+    held::{
         Held,
-        PacketCopy, //
+        HeldPacket,
+        Kept, //
     },
     remote,
-    send_queue::{
-        Detail,
-        SendQueue, //
-    },
-    Qp,
-};
-use crate::abstractions::rdma::{
-    Access,
-    Address,
-    Network,
-    QpEvent, //
+    Notifications,
+    Qp, //
 };
 use crate::abstractions::{
     barrier::smp_mb,
-    trace, //
+    net::Datagrams,
+    rdma::{
+        Access,
+        Address,
+        QpEvent, //
+    },
+    trace,
+    warn_once, //
 };
 use crate::driver::{
-    abi,
-    cq::Report,
-    memory::Accessor,
-    network::{
-        Arrival,
-        Transmitter, //
+    mr::{
+        Accessor,
+        Cursor,
+        PdId, //
     },
-    receive_queue::Receive,
-    work_table::WorkTable,
+    net::Transmitter,
+    queue::{
+        Detail,
+        ReceiveQueue,
+        SendQueue, //
+    },
+    sched::Outcome,
+    uapi::Cqe, //
 };
 use crate::transport::{
-    self,
     Atomic,
     Counter,
     Denied,
     Event,
     Failure,
     Flush,
+    Link,
+    Memory,
     MemoryError,
+    Observer,
     Payload,
+    Queues,
     ReceiveCompletion,
     Right,
     SendCompletion,
-    SendRequest,
+    SendWqe,
     Status,
     Stream,
     Target,
     TransmitError, //
 };
 use crate::wire::{
+    ip::Envelope,
     Header,
     Mtu,
+    Payloads,
     Psn,
+    Run,
     ICRC_SIZE, //
 };
-use kernel::sync::Arc;
+use core::mem;
+use kernel::{
+    alloc::KVec,
+    sync::Arc, //
+};
 
 const FLUSH_GLOBAL: u8 = 1;
 const FLUSH_WHOLE_REGION: u8 = 1;
 
-/// What a queue pair's owner has beside the transport.
-pub(super) struct Resources {
+/// What a QP's owner has beside the transport.
+pub(crate) struct Resources {
     pub(super) sends: SendQueue,
-    /// The receive that is being filled, in its one slot.
-    pub(super) receive: WorkTable<Receive>,
+    pub(super) receives: ReceiveQueue,
+    /// The PD in which receives are posted: the SRQ's, if there is one.
+    pub(super) receive_pd: PdId,
     pub(super) memory: Accessor,
     pub(super) held: Held,
-    /// The peer of a connected queue pair.
-    pub(super) address: Option<Address>,
-    pub(super) access: Access,
-    /// The queue pair has failed, and must leave a shared receive queue alone.
+    /// The peer of a connected QP.
+    pub(crate) address: Option<Address>,
+    pub(crate) access: Access,
+    /// The QP has failed, and must leave an SRQ alone.
     pub(super) is_flushing: bool,
     /// `max_dest_rd_atomic`.
-    pub(super) max_replies: u8,
+    pub(crate) max_replies: u8,
     /// The path MTU was above the port's from the start, so no wait will make a packet fit.
-    pub(super) is_oversized: bool,
+    pub(crate) is_oversized: bool,
 }
 
-/// The transport's host for one call.
-pub(super) struct Host<'a> {
-    pub(super) qp: &'a Arc<Qp>,
+/// What lasts for one pass.
+pub(super) struct Pass<'a> {
+    pub(super) qp: &'a Qp,
     pub(super) resources: &'a mut Resources,
-    /// How the packet in hand arrived, and its length up to the ICRC.
-    pub(super) packet: Option<(&'a Arrival, usize)>,
-    /// Only a run transmits.
-    pub(super) transmitter: Option<Transmitter<'a>>,
-    /// The opcode, PSN and length of the packet last sent, in case it turns out to be a resend.
-    pub(super) last_sent: (u8, u32, u32),
+    pub(super) transmitter: Transmitter<'a>,
+    pub(super) outcome: Outcome,
+    pub(super) notifications: Notifications,
+    pub(super) events: Option<Events>,
+    /// A rule of the driver's own that has been found broken.
+    pub(super) broken: Option<&'static str>,
+    cqes: &'a mut KVec<Cqe>,
+    /// A process has yet to be shown some room in its rings.
+    has_made_room: bool,
 }
 
-impl<'a> Host<'a> {
-    pub(super) fn new(qp: &'a Arc<Qp>, resources: &'a mut Resources) -> Self {
+impl<'a> Pass<'a> {
+    #[inline]
+    pub(super) fn new(
+        qp: &'a Qp,
+        resources: &'a mut Resources,
+        transmitter: Transmitter<'a>,
+        cqes: &'a mut KVec<Cqe>,
+    ) -> Self {
         Self {
             qp,
             resources,
-            packet: None,
-            transmitter: None,
-            last_sent: (0, 0, 0),
+            transmitter,
+            outcome: Outcome::default(),
+            notifications: Notifications::default(),
+            events: None,
+            broken: None,
+            cqes,
+            has_made_room: false,
         }
     }
 
-    fn report(&self, completion: abi::Completion) -> Report {
-        let abi::Completion {
-            opcode,
-            status,
-            length,
-            ..
-        } = completion;
-        trace::complete(
-            self.qp.device_name(),
-            self.qp.number.get(),
-            opcode,
-            status as u32,
-            length,
-        );
-        Report {
-            completion,
-            qp: (self.qp.number, self.qp.id),
-            network: None,
-            solicited: false,
+    /// The transport's host, with no packet in hand.
+    #[inline]
+    pub(super) fn host(&mut self) -> Host<'_, 'a> {
+        Host {
+            pass: self,
+            in_hand: None,
         }
+    }
+
+    /// Shows a process what has completed.
+    #[inline]
+    pub(super) fn publish(&mut self) {
+        if mem::take(&mut self.has_made_room) {
+            self.publish_now();
+        }
+    }
+
+    fn publish_now(&mut self) {
+        // The room comes first, or a process that posts at once would find the queue full.
+        self.resources.sends.publish();
+        self.resources.receives.publish();
+        let qp = self.qp;
+        for cqes in self
+            .cqes
+            .chunk_by(|a, b| a.is_of_receive() == b.is_of_receive())
+        {
+            if cqes.first().is_some_and(Cqe::is_of_receive) {
+                self.notifications.receive |= qp.receive_cq.push_all(qp.number, cqes);
+            } else {
+                self.notifications.send |= qp.send_cq.push_all(qp.number, cqes);
+            }
+        }
+        self.cqes.clear();
+    }
+
+    #[inline]
+    fn push(&mut self, cqe: Option<Cqe>) {
+        self.has_made_room = true;
+        if let Some(cqe) = cqe {
+            if self.cqes.len() == self.cqes.capacity() {
+                self.publish_now();
+            }
+            let pushed = self.cqes.push_within_capacity(cqe).ok();
+            let _ = Self::ensure(&mut self.broken, pushed, "a CQE has room");
+        }
+    }
+
+    /// Passes `value` on. Its absence is a bug, which will fail the QP.
+    #[inline]
+    fn ensure<T>(
+        broken: &mut Option<&'static str>,
+        value: Option<T>,
+        rule: &'static str,
+    ) -> Result<T, Denied> {
+        value.ok_or_else(|| {
+            *broken = Some(rule);
+            Denied
+        })
     }
 }
 
-impl transport::Host for Host<'_> {
-    type Held = PacketCopy;
+const WQES_STAY: &str = "a WQE stays until it completes";
 
-    fn fetch_send(&mut self, slot: usize) -> Option<SendRequest> {
-        self.resources.sends.fetch(self.qp, slot)
+/// The run that is being received.
+pub(super) struct InHand<'a> {
+    pub(super) run: Run<'a>,
+    pub(super) datagrams: &'a Datagrams,
+    pub(super) index: u16,
+    pub(super) envelope: &'a Envelope,
+    pub(super) vlan: Option<u16>,
+    pub(super) kept: &'a mut Option<Arc<Kept>>,
+}
+
+/// The transport's host for one call.
+pub(super) struct Host<'p, 'a> {
+    pub(super) pass: &'p mut Pass<'a>,
+    pub(super) in_hand: Option<InHand<'p>>,
+}
+
+impl Host<'_, '_> {
+    #[inline]
+    fn trace(&self, cqe: &Cqe) {
+        let qp = self.pass.qp;
+        trace::complete(
+            &qp.reporter().name,
+            qp.number.get(),
+            cqe.opcode,
+            cqe.status as u32,
+            cqe.length,
+        );
+    }
+}
+
+impl Queues for Host<'_, '_> {
+    type Held = HeldPacket;
+
+    fn fetch_send(&mut self, slot: usize) -> Option<SendWqe> {
+        let (wqe, outcome) = (
+            self.pass.resources.sends.fetch(slot)?,
+            &mut self.pass.outcome,
+        );
+        outcome.wqes = outcome.wqes.saturating_add(1);
+        outcome.wqe_bytes = outcome.wqe_bytes.saturating_add(wqe.length);
+        Some(wqe)
     }
 
-    fn execute_local(&mut self, slot: usize) -> Result<(), Denied> {
-        let memory = &self.resources.memory;
-        match &self
-            .resources
-            .sends
-            .in_flight
-            .get(slot)
-            .ok_or(Denied)?
-            .detail
-        {
-            Detail::Invalidate(key) => memory.invalidate(*key, false),
-            Detail::Bind(bind) => memory.bind(bind),
-            Detail::Register(registration) => registration.execute(self.qp.pd.id),
-            Detail::None | Detail::Destination(_) => Err(Denied),
-        }
-    }
-
-    fn complete_send(&mut self, slot: usize, SendCompletion { status, length }: SendCompletion) {
-        // The room comes first, or a consumer that posts at once would find the queue full.
-        let send = self.resources.sends.retire(self.qp, slot);
-        let report = self.report(abi::Completion::of_send(
-            send.id,
-            send.opcode,
-            status,
-            length,
-        ));
-        if send.signalled || status != Status::Success {
-            self.qp.send_cq.push(&report);
+    fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
+        let Ok(wqe) = Pass::ensure(
+            &mut self.pass.broken,
+            self.pass.resources.sends.get(slot),
+            WQES_STAY,
+        ) else {
+            return;
+        };
+        let cqe = Cqe::of_send(wqe.id, wqe.opcode, completion);
+        let reported = (wqe.is_signalled || cqe.status != Status::Success).then_some(cqe);
+        self.trace(&cqe);
+        let pass = &mut *self.pass;
+        match pass.resources.sends.retire() {
+            Some(queue) => {
+                _ = Pass::ensure(
+                    &mut pass.broken,
+                    pass.qp.send_cq.complete(queue, reported.as_ref()),
+                    WQES_STAY,
+                )
+            }
+            None => pass.push(reported),
         }
     }
 
     fn fetch_receive(&mut self) -> Option<Result<u32, Denied>> {
-        let current = &mut self.resources.receive;
-        let receive = match &self.qp.srq {
-            Some(_) if self.resources.is_flushing => None,
-            Some(srq) => srq.fetch(current),
-            None => self.qp.receives.lock().fetch(current),
-        };
-        Some(receive?.length.ok_or(Denied))
+        let resources = &mut *self.pass.resources;
+        if resources.is_flushing && resources.receives.is_shared() {
+            return None;
+        }
+        resources
+            .receives
+            .fetch()
+            .inspect(|_| self.pass.has_made_room = true)
     }
 
     fn complete_receive(&mut self, completion: ReceiveCompletion) {
-        let id = self
-            .resources
-            .receive
-            .get(0)
-            .map_or(0, |receive| receive.id);
-        let network = completion
-            .source
-            .and(self.packet)
-            .map(|(arrival, _)| Network {
-                is_ipv4: arrival.envelope.source.is_ipv4(),
-                vlan: arrival.vlan,
-            });
-        let report = self.report(abi::Completion::of_receive(id, &completion));
-        self.qp.receive_cq.push(&Report {
-            network,
-            solicited: completion.solicited,
-            ..report
+        let network = self
+            .in_hand
+            .as_ref()
+            .map(|in_hand| (in_hand.envelope.source.is_ipv4(), in_hand.vlan));
+        let cqe = Cqe::of_receive(self.pass.resources.receives.id, &completion, network);
+        self.trace(&cqe);
+        let pass = &mut *self.pass;
+        match pass.resources.receives.kernel() {
+            Some(queue) => {
+                _ = Pass::ensure(
+                    &mut pass.broken,
+                    pass.qp.receive_cq.complete(queue, Some(&cqe)),
+                    WQES_STAY,
+                )
+            }
+            None => pass.push(Some(cqe)),
+        }
+    }
+
+    fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
+        let held = &mut self.pass.resources.held;
+        held.release(stream, psn);
+        let likely = self.in_hand.as_mut().map(|in_hand| {
+            let index = usize::from(in_hand.index)
+                .wrapping_add(psn.since(in_hand.run.first.header.psn) as usize);
+            (in_hand.datagrams, index, &mut *in_hand.kept)
         });
+        let reason = if likely
+            .as_ref()
+            .is_some_and(|(skb, ..)| skb.is_from_reserve())
+        {
+            Counter::LowMemory
+        } else if held.hold(stream, psn, packet, likely).is_none() {
+            Counter::HoldOverflow
+        } else {
+            return true;
+        };
+        self.count(reason);
+        false
+    }
+
+    fn release(&mut self, stream: Stream, psn: Psn) -> Option<HeldPacket> {
+        self.pass.resources.held.release(stream, psn)
+    }
+
+    fn discard_held(&mut self, stream: Stream) {
+        self.pass.resources.held.discard(stream);
+    }
+}
+
+impl Memory for Host<'_, '_> {
+    fn execute_local(&mut self, slot: usize) -> Result<(), Denied> {
+        let Resources { sends, memory, .. } = &*self.pass.resources;
+        let outcome = match sends.get(slot).map(|wqe| &wqe.detail) {
+            Some(Detail::Invalidate(key)) => Some(memory.invalidate(*key, false)),
+            Some(Detail::Bind(bind)) => Some(memory.bind(bind)),
+            Some(Detail::Register(what)) => {
+                sends.with_registration(slot, |request| memory.register(what, request))
+            }
+            _ => None,
+        };
+        Pass::ensure(
+            &mut self.pass.broken,
+            outcome,
+            "a local WQE is executed once",
+        )?
     }
 
     fn check_remote(
@@ -210,68 +356,66 @@ impl transport::Host for Host<'_> {
             Right::Write => Access::REMOTE_WRITE,
             Right::Atomic => Access::REMOTE_ATOMIC,
         };
-        // An empty transfer touches no memory, so its key may be anything.
-        if length == 0 {
-            return Ok(());
-        }
-        self.resources
+        self.pass
+            .resources
             .memory
             .check_remote(rkey, address, length, access)
     }
 
-    fn place(&mut self, target: Target, data: &[u8]) -> Result<(), MemoryError> {
+    fn place(&mut self, target: Target, payloads: Payloads<'_>) -> Result<u32, MemoryError> {
         let Resources {
             sends,
-            receive,
+            receives,
+            receive_pd,
             memory,
             ..
-        } = self.resources;
-        match target {
-            Target::Remote { rkey, address } => memory.write_remote(rkey, address, data),
-            Target::Request { slot, offset } => memory.scatter(
-                self.qp.pd.id,
-                sends.in_flight.buffers(slot).ok_or(Denied)?,
-                offset,
-                data,
-            ),
+        } = &mut *self.pass.resources;
+        let cursor = Cursor::new(payloads.iter(), payloads.each_len(), payloads.count());
+        let placed = match target {
+            Target::Remote { rkey, address } => return memory.copy_remote(rkey, address, cursor),
+            Target::Request { slot, offset } => sends.with_buffers(slot, |sges| {
+                memory.copy_list(memory.pd, sges, offset, cursor)
+            }),
             Target::Receive { offset } => {
-                let pd = self.qp.srq.as_ref().map_or(&self.qp.pd, |srq| &srq.pd);
-                memory.scatter(pd.id, receive.buffers(0).ok_or(Denied)?, offset, data)
+                receives.with_buffers(|sges| memory.copy_list(*receive_pd, sges, offset, cursor))
             }
-        }
+        };
+        Pass::ensure(&mut self.pass.broken, placed, WQES_STAY)?
     }
 
     fn place_route_header(&mut self) -> Result<(), MemoryError> {
-        let (arrival, length) = self.packet.ok_or(Denied)?;
-        let header = arrival
+        let in_hand = Pass::ensure(
+            &mut self.pass.broken,
+            self.in_hand.as_ref(),
+            "no datagram is held",
+        )?;
+        let header = in_hand
             .envelope
-            .route_header(length.saturating_add(ICRC_SIZE));
-        self.place(Target::Receive { offset: 0 }, &header)
+            .route_header(in_hand.run.first.bytes.len().wrapping_add(ICRC_SIZE));
+        self.place(Target::Receive { offset: 0 }, Payloads::of(&header))
+            .map(drop)
     }
 
     fn atomic(&mut self, rkey: u32, address: u64, operation: Atomic) -> Result<u64, MemoryError> {
-        self.resources
-            .memory
-            .with_word(rkey, address, Access::REMOTE_ATOMIC, |word| {
-                remote::atomic(word, operation)
-            })
+        let memory = &mut self.pass.resources.memory;
+        memory.with_word(rkey, address, Access::REMOTE_ATOMIC, |word| {
+            remote::atomic(word, operation)
+        })
     }
 
     fn atomic_write(&mut self, rkey: u32, address: u64, data: [u8; 8]) -> Result<(), MemoryError> {
-        self.resources
-            .memory
-            .with_word(rkey, address, Access::REMOTE_WRITE, |word| {
-                remote::atomic_write(word, data)
-            })
+        let memory = &mut self.pass.resources.memory;
+        memory.with_word(rkey, address, Access::REMOTE_WRITE, |word| {
+            remote::atomic_write(word, data)
+        })
     }
 
     fn flush(&mut self, rkey: u32, address: u64, length: u32, flush: Flush) -> Result<(), Denied> {
+        let Resources { memory, access, .. } = &mut *self.pass.resources;
         // No region can have the right to persistence.
-        if flush.placement != FLUSH_GLOBAL || !self.resources.access.contains(Access::FLUSH_GLOBAL)
-        {
+        if flush.placement != FLUSH_GLOBAL || !access.contains(Access::FLUSH_GLOBAL) {
             return Err(Denied);
         }
-        let memory = &mut self.resources.memory;
         if flush.level == FLUSH_WHOLE_REGION {
             memory.check_remote_object(rkey, Access::FLUSH_GLOBAL)?;
         } else {
@@ -282,143 +426,134 @@ impl transport::Host for Host<'_> {
     }
 
     fn invalidate_remote(&mut self, rkey: u32) -> Result<(), Denied> {
-        self.resources.memory.invalidate(rkey, true)
+        self.pass.resources.memory.invalidate(rkey, true)
     }
 
-    fn transmit(&mut self, header: &Header, payload: Payload) -> Result<(), TransmitError> {
-        const DENIED: TransmitError = TransmitError::Memory(MemoryError::Denied);
+    fn is_fetching(&self) -> bool {
+        self.pass.resources.memory.fault.is_some()
+    }
+}
+
+impl Link for Host<'_, '_> {
+    fn transmit(
+        &mut self,
+        header: &Header,
+        payload: Payload,
+        count: u32,
+    ) -> Result<u32, TransmitError> {
+        if header.code.is_response() {
+            // A receive's CQE comes before its ACK.
+            self.pass.publish();
+        }
+        let Pass {
+            qp,
+            resources,
+            transmitter,
+            broken,
+            ..
+        } = &mut *self.pass;
         let Resources {
             sends,
             memory,
             address,
             is_oversized,
             ..
-        } = self.resources;
-        let (length, datagram) = match payload {
-            Payload::None => (0, None),
-            Payload::Remote { length, .. } => (length, None),
-            Payload::Request { slot, length, .. } => {
-                match sends.in_flight.get(slot).map(|send| &send.detail) {
-                    Some(Detail::Destination(address)) => (length, Some(address)),
-                    _ => (length, None),
-                }
-            }
+        } = &mut **resources;
+        let detail = match payload {
+            Payload::Request { slot, .. } => sends.get(slot).map(|wqe| &wqe.detail),
+            _ => None,
         };
-        let address = datagram.or(address.as_ref()).ok_or(DENIED)?;
-        let transmitter = self.transmitter.as_mut().ok_or(TransmitError::Full)?;
+        let destination = match (detail, address.as_ref()) {
+            (Some(Detail::Destination(address)), _) => Some((address, true)),
+            (_, address) => address.map(|address| (address, false)),
+        };
+        let destination = Pass::ensure(broken, destination, "a QP that sends has a peer")
+            .map_err(|Denied| TransmitError::Memory(MemoryError::Denied))?;
+        let length = payload.length();
         let outcome = transmitter.add(
-            address,
-            datagram.is_some(),
+            destination,
             header,
             length as usize,
-            |room| match payload {
-                Payload::None => Ok(()),
-                Payload::Remote { rkey, address, .. } => {
-                    let is_first = header.code.position().starts();
-                    remote::read(is_first, || memory.read_remote(rkey, address, room))
-                }
-                Payload::Request { slot, offset, .. } => {
-                    memory.gather(sends.in_flight.buffers(slot).ok_or(Denied)?, offset, room)
+            count,
+            |rooms, count| {
+                let cursor = Cursor::new(rooms, length as usize, count);
+                match payload {
+                    Payload::Request {
+                        slot,
+                        offset,
+                        length: 1..,
+                    } => {
+                        let copied = sends.with_buffers(slot, |sges| {
+                            memory.copy_list(memory.pd, sges, offset, cursor)
+                        });
+                        Pass::ensure(broken, copied, WQES_STAY)?
+                    }
+                    Payload::Remote { rkey, address, .. } => {
+                        remote::read(header.code.position().starts(), || {
+                            memory.copy_remote(rkey, address, cursor)
+                        })
+                    }
+                    _ => Ok(1),
                 }
             },
         );
-        match outcome {
+        let taken = match outcome {
             // The MTU has shrunk, and may grow again. Until then this is a loss.
-            Err(TransmitError::TooLong) if !*is_oversized => {}
+            Err(TransmitError::TooLong) if !*is_oversized => 1,
             _ => outcome?,
-        }
-        let (opcode, psn) = (header.opcode(), header.psn().get());
-        self.last_sent = (opcode, psn, length);
-        trace::send(
-            self.qp.device_name(),
-            self.qp.number.get(),
-            opcode,
-            psn,
-            length,
-        );
-        Ok(())
-    }
-
-    fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
-        self.resources.held.release(stream, psn);
-        if self
-            .packet
-            .is_some_and(|(arrival, _)| arrival.is_from_reserve)
-        {
-            self.count(Counter::LowMemory);
-            return false;
-        }
-        let is_held = self
-            .resources
-            .held
-            .hold(self.qp.device(), stream, psn, packet)
-            .is_some();
-        if !is_held {
-            self.count(Counter::HoldOverflow);
-        }
-        is_held
-    }
-
-    fn release(&mut self, stream: Stream, psn: Psn) -> Option<PacketCopy> {
-        self.resources.held.release(stream, psn)
-    }
-
-    fn discard_held(&mut self, stream: Stream) {
-        self.resources.held.discard(stream);
-    }
-
-    fn may_have_overtaken(&self) -> bool {
-        self.packet
-            .is_some_and(|(arrival, _)| arrival.may_have_overtaken)
-    }
-
-    fn is_fetching(&self) -> bool {
-        self.resources.memory.fault.is_some()
+        };
+        qp.reporter()
+            .trace_run(trace::send, qp.number, header, length, taken);
+        Ok(taken)
     }
 
     fn port_mtu(&self) -> Mtu {
-        self.qp.device().mtu()
+        self.pass.qp.endpoint.port.mtu()
+    }
+}
+
+impl Observer for Host<'_, '_> {
+    #[inline]
+    fn add(&mut self, counter: Counter, amount: u32) {
+        self.pass.qp.reporter().add(counter, amount);
+    }
+
+    fn resent(&mut self, header: &Header, payload: Payload, count: u32) {
+        let qp = self.pass.qp;
+        qp.reporter().add(Counter::ResentPackets, count);
+        qp.reporter()
+            .trace_run(trace::resend, qp.number, header, payload.length(), count);
     }
 
     fn datagram_too_long(&mut self, length: u32, limit: Mtu) {
         self.count(Counter::DatagramTooLong);
-        let (number, limit) = (self.qp.number, limit.bytes());
-        let device = self.qp.device();
-        device.log_packet(format_args!(
+        let (number, limit) = (self.pass.qp.number, limit.bytes());
+        self.pass.qp.reporter().log_packet(format_args!(
             "QP {number}: dropped a UD message of {length} bytes: the port's MTU is {limit}"
         ));
     }
 
     fn raise(&mut self, event: Event) {
-        self.resources.is_flushing |= event == Event::LastReceiveReached;
-        self.qp.raise(match event {
+        let resources = &mut *self.pass.resources;
+        resources.is_flushing |= event == Event::LastReceiveReached;
+        let event = match event {
             Event::Established => QpEvent::CommEst,
             Event::SendQueueDrained => QpEvent::SqDrained,
             Event::Fatal => QpEvent::Fatal,
             Event::InvalidRequest => QpEvent::ReqErr,
             Event::AccessViolation => QpEvent::AccessErr,
-            Event::LastReceiveReached if self.qp.srq.is_some() => QpEvent::LastWqeReached,
+            Event::LastReceiveReached if resources.receives.is_shared() => QpEvent::LastWqeReached,
             Event::LastReceiveReached => return,
-        });
+        };
+        self.pass.events.get_or_insert_default().add(event);
     }
 
     fn failed(&mut self, failure: Failure) {
-        self.qp
-            .device()
-            .log(format_args!("QP {} failed: {failure}", self.qp.number));
-    }
-
-    fn count(&mut self, counter: Counter) {
-        self.qp.device().counters.count(counter);
-        if counter == Counter::ResentPackets {
-            let (opcode, psn, length) = self.last_sent;
-            trace::resend(
-                self.qp.device_name(),
-                self.qp.number.get(),
-                opcode,
-                psn,
-                length,
-            );
+        if let Failure::Invariant(rule) = failure {
+            warn_once(rule);
         }
+        let qp = self.pass.qp;
+        qp.reporter()
+            .log(format_args!("QP {} failed: {failure}", qp.number));
     }
 }

@@ -1,420 +1,305 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs.
+//! Queue pairs (QPs): what joins the transport to its queues, memory and network.
 //!
-//! One thread at a time owns a queue pair, by holding its engine's lock. Whoever brings work (a
-//! doorbell, a packet, the timer) tries the lock, and runs the queue pair on the spot, within a
-//! budget. Whoever finds it owned leaves a note, which the owner reads after it has let go. What
-//! is left over, and what cannot run in the caller's context, goes to a worker. Only a verb, or a
-//! worker that brings a stream or an event, waits for the lock.
+//! The scheduler lets one owner at a time do passes. A verb waits for the pass in progress, by the
+//! lock of the engine, and kicks the QP when it is done.
 
-mod burst;
-mod create;
 mod engine;
+mod errands;
+mod held;
 mod host;
-mod modify;
-mod note;
-mod parcels;
 mod remote;
-mod send_queue;
-mod verbs;
+mod workspace;
 
-pub(super) use verbs::QpObject;
+pub(crate) use engine::{
+    core_state,
+    Engine, //
+};
+pub(crate) use workspace::{
+    workspaces,
+    Workspaces, //
+};
 
 use super::{
-    cq::Cq,
-    device::Device,
-    network::Arrival,
-    pd::Pd,
-    receive_queue::ReceiveQueue,
-    srq::Srq, //
-};
-use crate::abstractions::{
-    compat::{
-        atomic::AtomicFlag,
-        lock::SpinLockIrq,
-        string::CStr, //
+    mr::{
+        Accessor,
+        PdId, //
     },
     net::{
-        Drained,
-        NamespaceId, //
+        Egress,
+        Endpoint,
+        Network, //
     },
+    observe::Reporter,
+    queue::{
+        Cq,
+        ReceiveQueue,
+        SendQueue, //
+    },
+    sched::{
+        Outcome,
+        Reason,
+        Runnable,
+        Task,
+        Workqueues, //
+    },
+    table::{
+        filled,
+        Quota, //
+    },
+};
+use crate::abstractions::{
+    context::BottomHalvesOff,
     rdma::{
-        QpEvent,
+        Access,
         QpEvents,
-        QpId,
-        QpState,
-        QpType, //
+        QpState, //
     },
     sync::{
-        can_disable_bottom_halves,
-        BottomHalvesOff,
-        SpinLockBh,
-        SpinLockBhGuard, //
+        new_spinlock_bh,
+        SpinLockBh, //
     },
-    time::{
-        self,
-        Expire, //
-    },
-    trace,
 };
 use crate::transport::{
-    Counter,
-    Instant,
-    MemoryError,
-    Progress,
-    Service, //
+    QueuePair,
+    SendSlot,
+    Service,
+    State, //
 };
-use crate::wire::{
-    Packet,
-    Qpn, //
-};
-use burst::Burst;
-use engine::Engine;
+use crate::wire::Qpn;
+use core::mem::MaybeUninit;
+use errands::Errands;
+use held::Held;
+use host::Resources;
 use kernel::{
-    cpu::CpuId,
-    impl_has_work,
     prelude::*,
     sync::{
         atomic::{
             Atomic,
             Relaxed, //
         },
-        Arc,
-    },
-    workqueue::{
-        Work,
-        WorkItem, //
+        Arc, //
     },
 };
-use note::Note;
-use parcels::Parcels;
-use send_queue::Posted;
 
-const RUN: u64 = 0;
-const FAULT: u64 = 1;
-const HAND_OVER: u64 = 2;
+/// What a QP is built from.
+pub(crate) struct Parts {
+    pub(crate) number: Qpn,
+    pub(crate) service: Service,
+    pub(crate) endpoint: Arc<Endpoint>,
+    pub(crate) network: Arc<Network>,
+    pub(crate) workspaces: Arc<Workspaces>,
+    pub(crate) queues: Arc<Workqueues>,
+    pub(crate) events: QpEvents,
+    pub(crate) cqs: [Arc<Cq>; 2],
+    /// How many send WQEs it works on at once.
+    pub(crate) slots: u32,
+    pub(crate) sends: SendQueue,
+    pub(crate) receives: ReceiveQueue,
+    pub(crate) receive_pd: PdId,
+    pub(crate) memory: Accessor,
+    pub(crate) held_quota: Arc<Quota>,
+}
 
-/// The events that can be pending, in the order in which they are delivered.
-const EVENTS: [QpEvent; 6] = [
-    QpEvent::CommEst,
-    QpEvent::SqDrained,
-    QpEvent::ReqErr,
-    QpEvent::AccessErr,
-    QpEvent::Fatal,
-    QpEvent::LastWqeReached,
-];
-
-/// The lock of an engine. It holds `None` once the queue pair has been destroyed.
-type Ownership<'a> = SpinLockBhGuard<'a, Option<KBox<Engine>>>;
+/// The completion events that a process is owed, once the QP's lock has been released.
+#[derive(Clone, Copy, Default)]
+struct Notifications {
+    send: bool,
+    receive: bool,
+}
 
 /// A queue pair.
 #[pin_data]
-pub(super) struct Qp {
-    pub(super) number: Qpn,
-    id: QpId,
-    kind: QpType,
-    is_user: bool,
-    signal_all: bool,
-    pd: Arc<Pd>,
+pub(crate) struct Qp {
+    pub(crate) number: Qpn,
+    pub(crate) endpoint: Arc<Endpoint>,
+    network: Arc<Network>,
+    workspaces: Arc<Workspaces>,
     send_cq: Arc<Cq>,
     receive_cq: Arc<Cq>,
-    srq: Option<Arc<Srq>>,
-    events: QpEvents,
-    /// The [`QpState`] after the last run, for those who post without the engine's lock.
+    errands: Arc<Errands>,
+    /// The [`QpState`] after the last pass, for those who post without the engine's lock.
     state: Atomic<u32>,
-    note: Note,
-    /// The inbox may have something. It is set before the note.
-    has_mail: AtomicFlag,
-    burst: Burst,
-    /// How many of each of [`EVENTS`] the worker has yet to deliver.
-    pending_events: [Atomic<u32>; EVENTS.len()],
+    /// `None` once the QP has been destroyed.
     #[pin]
     engine: SpinLockBh<Option<KBox<Engine>>>,
-    /// Packets that found the queue pair owned.
-    #[pin]
-    inbox: SpinLockBh<Parcels>,
-    /// A kernel consumer's send requests.
-    #[pin]
-    posted: SpinLockIrq<Option<Posted>>,
-    #[pin]
-    receives: SpinLockIrq<ReceiveQueue>,
-    #[pin]
-    worker: Work<Qp, RUN>,
-    #[pin]
-    fault_worker: Work<Qp, FAULT>,
-    #[pin]
-    hand_over: Work<Qp, HAND_OVER>,
+}
+
+/// A QP's engine, in the hands of a verb.
+pub(crate) struct Locked<'a> {
+    qp: &'a Qp,
+    pub(crate) engine: &'a mut Engine,
+    notifications: Notifications,
+}
+
+impl Locked<'_> {
+    fn owe(&mut self, Notifications { send, receive }: Notifications) {
+        self.notifications.send |= send;
+        self.notifications.receive |= receive;
+    }
+
+    /// Does the passes that were put off. The peer may be waiting for that last ACK.
+    pub(crate) fn settle(&mut self) {
+        // Requests can use up a whole pass, but then the responder goes first in the next.
+        for _ in (0..2).filter(|_| self.qp.endpoint.task.is_busy()) {
+            let (_, notifications) = self.engine.pass(self.qp);
+            self.owe(notifications);
+        }
+    }
+
+    /// Makes a transition that has been found valid.
+    pub(crate) fn move_to(&mut self, state: State, notify_drained: bool) {
+        let notifications = self.engine.move_to(self.qp, state, notify_drained);
+        self.owe(notifications);
+    }
 }
 
 impl Qp {
-    pub(super) fn device(&self) -> &Arc<Device> {
-        &self.pd.device
+    /// Creates one, which has to be [destroyed](Self::destroy) to be freed.
+    pub(crate) fn new(parts: Parts) -> Result<Arc<Self>> {
+        let Parts {
+            number,
+            service,
+            endpoint,
+            network,
+            workspaces,
+            cqs: [send_cq, receive_cq],
+            ..
+        } = parts;
+        let (task, reporter) = (endpoint.task.clone(), endpoint.port.reporter.clone());
+        let errands = Errands::new(number, parts.events, task.clone(), reporter, parts.queues)?;
+        let egress = Egress::new(&network, &endpoint, number, service == Service::Reliable)?;
+        let slots = filled(parts.slots as usize, SendSlot::default)?;
+        let resources = Resources {
+            sends: parts.sends,
+            receives: parts.receives,
+            receive_pd: parts.receive_pd,
+            memory: parts.memory,
+            held: Held::new(parts.held_quota)?,
+            address: None,
+            access: Access::NONE,
+            is_flushing: false,
+            max_replies: 0,
+            is_oversized: false,
+        };
+        let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
+        let engine = Self::fill(room, (service, number, slots), resources, egress);
+        let qp = pin_init!(Self {
+            number,
+            endpoint,
+            network,
+            workspaces,
+            send_cq,
+            receive_cq,
+            errands,
+            state: Atomic::new(QpState::Reset as u32),
+            engine <- new_spinlock_bh!(Some(engine)),
+        });
+        let qp = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
+        let attached = qp
+            .send_cq
+            .attach(number, &task)
+            .and_then(|()| qp.receive_cq.attach(number, &task));
+        attached
+            .and_then(|()| task.start(qp.clone()))
+            .inspect_err(|_| qp.destroy())?;
+        Ok(qp)
     }
 
-    fn device_name(&self) -> &CStr {
-        &self.device().counters.device_name
+    /// An engine is large. This keeps it off the stack of those who allocate, and may reclaim.
+    #[inline(never)]
+    fn fill(
+        room: KBox<MaybeUninit<Engine>>,
+        (service, number, slots): (Service, Qpn, KVVec<SendSlot>),
+        resources: Resources,
+        egress: KBox<Egress>,
+    ) -> KBox<Engine> {
+        let protocol = QueuePair::new(service, number, slots, KVVec::new());
+        KBox::write(
+            room,
+            Engine {
+                protocol,
+                resources,
+                egress,
+                is_faulting: false,
+                has_seen_unmarked: false,
+                failed_at: None,
+            },
+        )
     }
 
-    fn service(&self) -> Service {
-        match self.kind {
-            QpType::Rc => Service::Reliable,
-            QpType::Uc => Service::Unreliable,
-            QpType::Ud | QpType::Gsi => Service::Datagram,
-        }
+    #[inline]
+    pub(crate) fn reporter(&self) -> &Reporter {
+        &self.endpoint.port.reporter
     }
 
-    fn is_in(&self, state: QpState) -> bool {
+    #[inline]
+    pub(crate) fn is_in(&self, state: QpState) -> bool {
         self.state.load(Relaxed) == state as u32
     }
 
-    /// Whether completions of this queue pair go to `cq`.
-    pub(super) fn uses(&self, cq: &Arc<Cq>) -> bool {
-        Arc::ptr_eq(&self.send_cq, cq) || Arc::ptr_eq(&self.receive_cq, cq)
-    }
-
-    /// Has the worker run the queue pair. Works in any context.
-    pub(super) fn run_later(self: &Arc<Self>) {
-        self.call_worker();
-    }
-
-    /// Returns `false` if the worker had been called already.
-    fn call_worker(self: &Arc<Self>) -> bool {
-        let queue = &self.device().stack.queues.data;
-        queue.enqueue::<_, RUN>(self.clone()).is_ok()
-    }
-
     /// Takes what has been posted. Works in any context.
-    fn ring(self: &Arc<Self>) {
-        // A kernel consumer posts from its completion handlers, which a run on the spot keeps on
-        // one CPU and a request at a time. So its doorbells would never show their burst.
-        let is_deferred = if self.is_user {
-            self.burst.defers()
-        } else {
-            self.burst.is_prompt()
-        };
-        if !is_deferred {
-            self.run_soon();
-        } else if !self.call_worker() {
-            self.burst.note_shared_run();
-        }
+    #[inline]
+    pub(crate) fn ring_doorbell(&self) {
+        self.endpoint
+            .task
+            .kick(Reason::Doorbell(self.send_cq.mark_if_empty()));
     }
 
-    /// Has a softirq on `cpu` run the queue pair.
-    fn run_on(self: &Arc<Self>, cpu: CpuId) {
-        let queue = &self.device().stack.queues.softirq;
-        let _ = queue.enqueue_on::<_, HAND_OVER>(cpu, self.clone());
-    }
-
-    /// Runs the queue pair, here and now if it can. Works in any context.
-    fn run_soon(self: &Arc<Self>) {
-        if !can_disable_bottom_halves() {
-            return self.run_later();
-        }
-        // The peer's answer would otherwise arrive, in a softirq, before the notes have been read.
-        let _softirqs = BottomHalvesOff::new();
-        self.note.leave();
-        if let Some(ownership) = self.engine.try_lock() {
-            self.run_and_release(ownership);
-        }
-    }
-
-    /// Runs the queue pair, lets go of it, and deals with the notes left meanwhile.
-    fn run_and_release<'a>(self: &'a Arc<Self>, ownership: Ownership<'a>) {
-        let run = |ownership: &mut Ownership<'a>| {
-            ownership.as_deref_mut().map(|engine| engine.run(self)) == Some(Progress::More)
-        };
-        if self.note.serve(ownership, || self.engine.try_lock(), run) {
-            self.run_later();
-        }
-    }
-
-    /// Waits to own the queue pair, and calls `action` before it is run.
-    fn with_engine<R>(
-        self: &Arc<Self>,
-        action: impl FnOnce(&mut Engine) -> Result<R>,
-    ) -> Result<R> {
-        let _softirqs = BottomHalvesOff::new();
-        let mut ownership = self.engine.lock();
-        let outcome = ownership.as_deref_mut().ok_or(EINVAL).and_then(action);
-        self.run_and_release(ownership);
-        outcome
-    }
-
-    /// Drops the route that the queue pair has in `namespace`, if any.
-    pub(super) fn forget_route(self: &Arc<Self>, namespace: NamespaceId) {
-        let _ = self.with_engine(|engine| {
-            engine.egress.forget_route(Some(namespace));
-            Ok(())
-        });
-    }
-
-    /// Has the worker deliver `event`.
-    fn raise(self: &Arc<Self>, event: QpEvent) {
-        let mut counts = EVENTS.iter().zip(&self.pending_events);
-        if let Some((_, count)) = counts.find(|(kind, _)| **kind as u32 == event as u32) {
-            count.add(1, Relaxed);
-        }
-        self.run_later();
-    }
-
-    /// Begins to hand over packets that arrived together. Softirqs must be off.
-    pub(super) fn deliver(self: &Arc<Self>, arrival: Arrival, patience: Patience) -> Delivery<'_> {
-        let mut ownership = match patience {
-            // There is no memory for copies of packets from the reserves.
-            Patience::None if !arrival.is_from_reserve || self.is_user => self.engine.try_lock(),
-            _ => Some(self.engine.lock()),
-        };
-        // Packets that were left earlier come first.
-        if let Some(engine) = ownership
-            .as_mut()
-            .and_then(|ownership| ownership.as_deref_mut())
-        {
-            engine.collect_mail(self);
-        }
-        Delivery {
-            qp: self,
-            arrival,
-            now: Instant(time::now()),
-            ownership,
-        }
-    }
-}
-
-/// What to do with packets that find their queue pair owned.
-#[derive(Clone, Copy)]
-pub(super) enum Patience {
-    /// Leave copies. A softirq should not spin through another CPU's whole run.
-    None,
-    /// Wait, which for a stream is cheaper than copying.
-    Wait,
-}
-
-/// Hands packets to a queue pair, and runs it once when it is dropped.
-pub(super) struct Delivery<'a> {
-    qp: &'a Arc<Qp>,
-    arrival: Arrival,
-    now: Instant,
-    ownership: Option<Ownership<'a>>,
-}
-
-impl Delivery<'_> {
-    pub(super) fn take(&mut self, packet: &Packet<'_>) {
-        let (qp, device) = (self.qp, self.qp.device());
-        let (opcode, psn) = (packet.header.opcode(), packet.header.psn().get());
-        // CAST: A payload is shorter than a UDP datagram.
-        trace::receive(
-            qp.device_name(),
-            qp.number.get(),
-            opcode,
-            psn,
-            packet.payload.len() as u32,
-        );
-        // Only a kernel consumer can be writing memory back.
-        if self.arrival.is_from_reserve && qp.is_user {
-            return device.counters.count(Counter::LowMemory);
-        }
-        match self
-            .ownership
-            .as_mut()
-            .map(|ownership| ownership.as_deref_mut())
-        {
-            Some(Some(engine)) => engine.receive(qp, &self.arrival, packet, self.now),
-            Some(None) => device.counters.count(Counter::UnknownQp),
-            None => {
-                let mut inbox = qp.inbox.lock();
-                qp.has_mail.store(true, Relaxed);
-                if inbox.push_copy(device, &self.arrival, packet).is_none() {
-                    device.counters.count(Counter::BacklogFull);
-                }
+    #[inline]
+    fn notify(&self, Notifications { send, receive }: Notifications) {
+        for (cq, is_due) in [(&self.receive_cq, receive), (&self.send_cq, send)] {
+            if is_due {
+                cq.notify();
             }
         }
     }
-}
 
-impl Drop for Delivery<'_> {
-    fn drop(&mut self) {
-        let Some(mut ownership) = self.ownership.take() else {
-            return self.qp.run_soon();
+    /// Waits for the pass in progress, and calls `action`. Whoever changes the QP kicks it next.
+    pub(crate) fn lock<R>(&self, action: impl FnOnce(&mut Locked<'_>) -> Result<R>) -> Result<R> {
+        let mut guard = self.engine.lock();
+        let engine = guard.as_deref_mut().ok_or(EINVAL)?;
+        let mut locked = Locked {
+            qp: self,
+            engine,
+            notifications: Notifications::default(),
         };
-        if ownership
-            .as_deref_mut()
-            .is_some_and(|engine| engine.puts_off_stream(self.now))
-        {
-            drop(ownership);
-            self.qp.run_later();
-        } else {
-            self.qp.run_and_release(ownership);
-        }
+        let (outcome, notifications) = (action(&mut locked), locked.notifications);
+        drop(guard);
+        self.notify(notifications);
+        outcome
     }
-}
 
-impl Expire for Qp {
-    fn expire(this: &Arc<Self>) {
-        this.run_soon();
-    }
-}
-
-impl Drained for Qp {
-    fn drained(this: &Arc<Self>) {
-        // This CPU is emptying the queue. A sender on another would empty it too, and veth would
-        // then deliver from both, out of order.
-        let queue = &this.device().stack.queues.softirq;
-        let _ = queue.enqueue::<_, HAND_OVER>(this.clone());
-    }
-}
-
-impl_has_work! {
-    impl HasWork<Self, RUN> for Qp { self.worker }
-    impl HasWork<Self, FAULT> for Qp { self.fault_worker }
-    impl HasWork<Self, HAND_OVER> for Qp { self.hand_over }
-}
-
-impl WorkItem<RUN> for Qp {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        // An event follows the completions that led to it, so its run must have ended.
-        let is_pending = |count: &Atomic<u32>| count.load(Relaxed) > 0;
-        if !this.pending_events.iter().any(is_pending) {
-            return this.run_soon();
-        }
-        // Taken under the lock, the counts are those of whole runs.
-        let take = |count: &Atomic<u32>| count.xchg(0, Relaxed);
-        let pending = this.with_engine(|_| Ok(this.pending_events.each_ref().map(take)));
-        for (event, count) in EVENTS.into_iter().zip(pending.unwrap_or_default()) {
-            (0..count).for_each(|_| this.events.raise(event));
-        }
-    }
-}
-
-impl WorkItem<HAND_OVER> for Qp {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.run_soon();
-    }
-}
-
-impl WorkItem<FAULT> for Qp {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let Ok(Some(fault)) = this.with_engine(|engine| Ok(engine.pending_fault())) else {
-            return;
-        };
-        this.device().counters.count(Counter::OdpFaults);
-        let failed = fault.resolve().err().map(|error| (fault, error));
-        // A UC responder only drops the message, and would give no reason.
-        if let Some((_, MemoryError::NoMemory)) = failed {
-            this.device().log(format_args!(
-                "QP {}: there was no memory for a page fault",
-                this.number
-            ));
-        }
-        let _ = this.with_engine(|engine| {
-            engine.end_fault(failed);
+    /// After this the QP does nothing, whoever still refers to it. Sleeps.
+    pub(crate) fn destroy(&self) {
+        let _ = self.lock(|locked| {
+            locked.settle();
             Ok(())
         });
+        let engine = self.engine.lock().take();
+        self.endpoint.task.stop();
+        drop(engine);
+        self.send_cq.detach(self.number);
+        self.receive_cq.detach(self.number);
+    }
+}
+
+impl Runnable for Qp {
+    fn task(&self) -> &Arc<Task> {
+        &self.endpoint.task
+    }
+
+    fn pass(&self) -> Outcome {
+        // The process hears of its CQEs before the softirqs that the pass has raised.
+        let _softirqs = BottomHalvesOff::new();
+        let done = self
+            .engine
+            .lock()
+            .as_deref_mut()
+            .map(|engine| engine.pass(self));
+        let (outcome, notifications) = done.unwrap_or_default();
+        self.notify(notifications);
+        outcome
     }
 }

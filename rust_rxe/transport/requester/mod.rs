@@ -14,7 +14,7 @@ mod queue;
 mod recovery;
 mod request;
 mod response;
-mod round_trip;
+mod rtt;
 mod send;
 mod sequence;
 mod timers;
@@ -26,7 +26,7 @@ use self::{
     peer::Peer,
     queue::Queue,
     recovery::Recovery,
-    round_trip::RoundTrip,
+    rtt::Rtt,
     sequence::{
         Marks,
         Sequence, //
@@ -42,6 +42,7 @@ use super::{
     Failure,
     Host,
     Instant,
+    Sender,
     Status, //
 };
 use crate::wire::{
@@ -81,7 +82,7 @@ pub(super) struct Requester {
     needs_page: bool,
     peer: Peer,
     window: Window,
-    round_trip: RoundTrip,
+    rtt: Rtt,
     recovery: Recovery,
     timers: Timers,
 }
@@ -103,8 +104,8 @@ impl Requester {
         self.window.limit()
     }
 
-    pub(super) fn round_trip(&self) -> u64 {
-        self.round_trip.smoothed()
+    pub(super) fn rtt(&self) -> u64 {
+        self.rtt.smoothed()
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -113,6 +114,16 @@ impl Requester {
 
     pub(super) fn is_drained(&self) -> bool {
         !self.queue.has_begun(0)
+    }
+
+    pub(super) fn is_held_back(&self) -> bool {
+        self.queue.has_fetched(self.cursor.index)
+    }
+
+    /// Whether the sequence numbers are in the order above. The distances between them rely on it.
+    pub(super) fn is_in_order(&self) -> bool {
+        [self.queue.first(), self.acked, self.executed, self.sent].is_sorted()
+            && [self.acked, self.cursor.at, self.sent].is_sorted()
     }
 
     /// The failure that ends the send queue, once the requests before it have completed.
@@ -126,7 +137,11 @@ impl Requester {
     }
 
     /// Sends what may be sent. New requests begin only if `open`.
-    pub(super) fn run(&mut self, open: bool, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    pub(super) fn pass(
+        &mut self,
+        open: bool,
+        cx: &mut Context<'_, impl Sender>,
+    ) -> Result<(), Stop> {
         if cx.service != Service::Reliable {
             return self.send_unreliable(open, cx);
         }

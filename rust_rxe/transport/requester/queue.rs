@@ -3,30 +3,28 @@
 //! The send requests that have been fetched and have not completed.
 
 use super::sequence::Sequence;
-use crate::{
-    transport::{
-        context::{
-            ring_index,
-            Context, //
-        },
-        Counter,
-        Failure,
-        Host,
-        SendCompletion,
-        SendRequest,
-        Status, //
+use crate::transport::{
+    context::{
+        ring_index,
+        Context, //
     },
-    wire::Kind, //
+    Counter,
+    Failure,
+    Host,
+    SendCompletion,
+    SendWqe,
+    Status, //
 };
+use crate::wire::Kind;
 
 /// Room for one send request in progress.
 #[derive(Clone, Debug, Default)]
-pub struct SendSlot(Option<SendRequest>);
+pub struct SendSlot(Option<SendWqe>);
 
 /// A request, with its place in the queue and in the sequence.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
-    pub(super) request: SendRequest,
+    pub(super) request: SendWqe,
     /// The number of older requests.
     pub(super) index: usize,
     pub(super) slot: usize,
@@ -62,6 +60,10 @@ impl Queue {
 
     pub(super) fn set_first(&mut self, first: Sequence) {
         self.first = first;
+    }
+
+    pub(super) fn has_fetched(&self, index: usize) -> bool {
+        index < self.len
     }
 
     pub(super) fn has_begun(&self, index: usize) -> bool {

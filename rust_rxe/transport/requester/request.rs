@@ -6,34 +6,32 @@ use super::{
     queue::Entry,
     sequence::Sequence, //
 };
-use crate::{
-    transport::{
-        context::Context,
-        Atomic,
-        Extra,
-        Failure,
-        Host,
-        Operation,
-        Payload,
-        SendRequest,
-        MAX_MESSAGE,
-        WORD_SIZE, //
-    },
-    wire::{
-        Header,
-        Kind,
-        Mtu,
-        Opcode,
-        Position,
-        Service,
-        Trailer, //
-    }, //
+use crate::transport::{
+    context::Context,
+    Atomic,
+    Extra,
+    Failure,
+    Host,
+    Operation,
+    Payload,
+    SendWqe,
+    MAX_MESSAGE,
+    WORD_SIZE, //
+};
+use crate::wire::{
+    Header,
+    Kind,
+    Mtu,
+    Opcode,
+    Position,
+    Service,
+    Trailer, //
 };
 
 /// The bit of a request's Q_Key that selects the queue pair's own.
 const USE_OWN_QKEY: u32 = 1 << 31;
 
-impl SendRequest {
+impl SendWqe {
     /// The kind of its packets, if it has any.
     pub(super) fn kind(&self) -> Option<Kind> {
         Some(match self.operation {
@@ -140,6 +138,15 @@ impl SendRequest {
 }
 
 impl Entry {
+    /// How many Middle packets there are from `start` on, or one if that is another packet.
+    #[inline]
+    pub(super) fn run_length(&self, start: Sequence) -> u32 {
+        if start == self.first {
+            return 1;
+        }
+        self.end.previous().since(start).max(1)
+    }
+
     /// The packet that covers the PSNs from `start` to `end`. Only a READ's covers several.
     #[inline]
     pub(super) fn packet(

@@ -8,37 +8,39 @@ use super::{
     timers::Timers,
     Requester, //
 };
-use crate::{
-    transport::{
-        context::{
-            length_of,
-            Context,
-            Stop, //
-        },
-        Counter,
-        Failure,
-        Host,
-        Instant,
-        MemoryError,
-        Status,
-        Stream,
-        Target, //
+use crate::transport::{
+    context::{
+        length_of,
+        Context,
+        Stop, //
     },
-    wire::{
-        Header,
-        Kind,
-        Packet,
-        Syndrome, //
-    }, //
+    Counter,
+    Failure,
+    Host,
+    Instant,
+    MemoryError,
+    Status,
+    Stream,
+    Target, //
+};
+use crate::wire::{
+    Header,
+    Kind,
+    Packet,
+    Payloads,
+    Run,
+    Syndrome, //
 };
 
 impl Requester {
+    /// Returns how many packets of `run` it has taken.
     #[inline]
     pub(in crate::transport) fn receive(
         &mut self,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         cx: &mut Context<'_, impl Host>,
-    ) {
+    ) -> u32 {
+        let (packet, mut taken) = (run.first, 1);
         let header = &packet.header;
         let sequence = self.acked.plus(header.psn.since(self.acked.psn()));
         let is_acknowledge = header.code.kind() == Kind::Acknowledge;
@@ -60,17 +62,18 @@ impl Requester {
         } else if is_acknowledge {
             self.receive_acknowledgement(header, sequence, cx);
         } else {
-            self.receive_reply(packet, sequence, cx);
+            taken = self.receive_reply(run, sequence, cx);
         }
-        cx.host.count(Counter::Responses);
+        cx.host.add(Counter::Responses, taken);
+        taken
     }
 
     fn receive_unexpected(&mut self, header: &Header, cx: &mut Context<'_, impl Host>) {
         cx.host.count(Counter::UnexpectedResponse);
         if header.code.kind() == Kind::ReadResponse {
             // The peer is busy with what was asked for twice. Asking again adds to that.
-            let patience = self.patience();
-            self.timers.put_off_probe(cx.now, patience);
+            let probe_timeout = self.probe_timeout();
+            self.timers.put_off_probe(cx.now, probe_timeout);
             self.timers.put_off_timeout(cx.now, cx.attributes);
         }
     }
@@ -105,10 +108,10 @@ impl Requester {
                     self.wait_for_receive(timer, cx);
                 }
             }
-            Syndrome::Refused(refusal) => {
+            Syndrome::Refused(code) => {
                 if let Some(entry) = self.queue.find(sequence, cx) {
                     let kind = entry.request.kind().unwrap_or(Kind::Send);
-                    let failure = Failure::Refused(refusal, kind, entry.request.rkey());
+                    let failure = Failure::Refused(code, kind, entry.request.rkey());
                     self.queue.fail_now(entry.index, failure);
                 }
             }
@@ -124,8 +127,8 @@ impl Requester {
     }
 
     fn wait_for_receive(&mut self, timer: u8, cx: &mut Context<'_, impl Host>) {
-        if self.round_trip.smoothed() == 0 {
-            self.round_trip.measure(self.acked.plus(1), cx.now);
+        if self.rtt.smoothed() == 0 {
+            self.rtt.measure(self.acked.plus(1), cx.now);
         }
         // Any other request can only have met a page fault, which a silent peer would be given
         // time for too.
@@ -143,25 +146,28 @@ impl Requester {
     #[inline]
     fn receive_reply(
         &mut self,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         sequence: Sequence,
         cx: &mut Context<'_, impl Host>,
-    ) {
+    ) -> u32 {
+        let packet = run.first;
         if sequence > self.acked {
             if !self.peer.has_answered && self.first_reply(cx) != Some(sequence) {
                 cx.host.count(Counter::HoldOverflow);
                 self.recovery.note_nak(self.acked);
-                return self.recovery.suspect(true);
+                self.recovery.suspect(true);
+                return 1;
             }
             self.learn_executed(sequence, cx);
         }
         let Some(entry) = self.queue.find(sequence, cx) else {
-            return;
+            return 1;
         };
         let header = &packet.header;
         if !answers(packet, &entry, sequence, cx) {
             let failure = Failure::BadResponse(header.opcode(), header.psn);
-            return self.queue.fail_now(entry.index, failure);
+            self.queue.fail_now(entry.index, failure);
+            return 1;
         }
         let position = header.code.position();
         self.peer.has_answered = true;
@@ -171,12 +177,19 @@ impl Requester {
             if !position.starts() {
                 self.recovery.note_late(sequence);
             }
-            if self.place(packet, &entry, cx).is_ok() {
+            // The end of a part, and a response that is held, each have more to them.
+            let mut end = sequence.plus(run.count());
+            if run.count() > 1 {
+                end = self
+                    .held
+                    .first_in(sequence, self.reply_ends.first_in(sequence, end));
+            }
+            if let Ok(placed) = self.place(run.front(end.since(sequence)), &entry, cx) {
                 // Until a part ends, the rest of a gap may only be late.
                 self.recovery.suspect(position.ends());
-                // The next run goes on from wherever this stops.
+                // The next pass goes on from wherever this stops.
                 let _ = self.advance_from(before, cx);
-                return;
+                return placed;
             }
         }
         if self.hold(packet, sequence, cx) {
@@ -188,12 +201,13 @@ impl Requester {
             self.timers.put_off_timeout(cx.now, cx.attributes);
         }
         self.recovery.suspect(true);
-        let could_probe = self.patience().is_some();
+        let could_probe = self.probe_timeout().is_some();
         self.measure(cx.now);
         if !could_probe {
-            let patience = self.patience();
-            self.timers.arm_probe(cx.now, patience);
+            let probe_timeout = self.probe_timeout();
+            self.timers.arm_probe(cx.now, probe_timeout);
         }
+        1
     }
 
     /// Where the oldest request that needs a reply starts.
@@ -219,33 +233,34 @@ impl Requester {
         is_held
     }
 
-    /// Places the response at `acked`, and moves past it unless that fails.
+    /// Places responses from `acked` on, and moves past them. Returns how many it has used up.
     #[inline]
     fn place(
         &mut self,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         entry: &Entry,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stop> {
-        let word = packet.header.operand.to_ne_bytes();
-        let data = match packet.header.code.kind() {
-            Kind::AtomicAcknowledge => &word,
-            _ => packet.payload,
+    ) -> Result<u32, Stop> {
+        let header = &run.first.header;
+        let word = header.operand.to_ne_bytes();
+        let payloads = match header.code.kind() {
+            Kind::AtomicAcknowledge => Payloads::of(&word),
+            _ => run.payloads(),
         };
         let target = Target::Request {
             slot: entry.slot,
             offset: cx.mtu().span(self.acked.since(entry.first)),
         };
-        let placed = match data {
-            [] => Ok(()),
-            _ => cx.host.place(target, data),
+        let placed = match payloads.each_len() {
+            0 => Ok(1),
+            _ => cx.host.place(target, payloads),
         };
         match placed {
-            Ok(()) => {
+            Ok(count) => {
                 if self.reply_ends.remove(self.acked) {
                     self.replies_due = self.replies_due.saturating_sub(1);
                 }
-                self.acked = self.acked.plus(1);
+                self.acked = self.acked.plus(count);
                 self.executed = self.executed.max(self.acked);
             }
             Err(MemoryError::Denied) => self.queue.fail_now(entry.index, entry.request.denied()),
@@ -255,12 +270,12 @@ impl Requester {
                 return Err(Stop::Absent);
             }
         }
-        Ok(())
+        Ok(placed.unwrap_or(1))
     }
 
     fn learn_executed(&mut self, executed: Sequence, cx: &mut Context<'_, impl Host>) {
         self.executed = self.executed.max(executed);
-        // The next run goes on from wherever this stops.
+        // The next pass goes on from wherever this stops.
         let _ = self.advance(cx);
     }
 
@@ -307,7 +322,8 @@ impl Requester {
         let Some(Ok(packet)) = copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) else {
             return Ok(());
         };
-        self.place(&packet, entry, cx)
+        self.place(Run::of(&packet), entry, cx)
+            .map(drop)
             .inspect_err(|_| _ = self.hold(&packet, self.acked, cx))
     }
 
@@ -340,16 +356,16 @@ impl Requester {
         self.measure(cx.now);
         self.timers = Timers::default();
         if self.acked < self.sent {
-            let patience = self.patience();
-            self.timers.start(cx.now, patience, cx.attributes);
+            let probe_timeout = self.probe_timeout();
+            self.timers.start(cx.now, probe_timeout, cx.attributes);
         }
     }
 
     #[inline]
     fn measure(&mut self, now: Instant) {
-        if let Some(queueing) = self.round_trip.measure(self.executed, now) {
+        if let Some(queueing) = self.rtt.measure(self.executed, now) {
             if self.window.end_round(queueing) {
-                self.round_trip.rebase();
+                self.rtt.rebase();
             }
         }
     }

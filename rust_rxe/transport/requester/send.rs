@@ -12,22 +12,28 @@ use crate::transport::{
     context::{
         Context,
         Sent,
-        Stop, //
+        Stop,
+        NO_OPCODE, //
     },
     time::MILLISECOND,
     Denied,
     Failure,
     Host,
     Operation,
+    Sender,
     Status, //
 };
 
 /// The least silence that suggests a peer which waits for the end of a message. What then goes out
 /// is new, so a wrong guess costs no more than a larger window.
-const STRETCH_PATIENCE: u64 = 50 * MILLISECOND;
+const MIN_STRETCH_TIMEOUT: u64 = 50 * MILLISECOND;
 
 impl Requester {
-    pub(super) fn send(&mut self, open: bool, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    pub(super) fn send(
+        &mut self,
+        open: bool,
+        cx: &mut Context<'_, impl Sender>,
+    ) -> Result<(), Stop> {
         while let Some(entry) = self.next_request(open, cx)? {
             while self.cursor.at < entry.end {
                 let start = self.cursor.at;
@@ -39,10 +45,10 @@ impl Requester {
                 let Some((end, ask)) = planned else {
                     return Ok(());
                 };
-                if self.transmit(&entry, start, end, ask, cx)? != Sent::Yes {
+                let Some(reached) = self.transmit(&entry, start, end, ask, cx)? else {
                     return Ok(());
-                }
-                self.note_sent(&entry, end, ask, cx);
+                };
+                self.note_sent(&entry, reached, ask && reached == end, cx);
             }
             self.cursor = Cursor {
                 index: entry.index.saturating_add(1),
@@ -61,7 +67,7 @@ impl Requester {
     pub(super) fn send_unreliable(
         &mut self,
         open: bool,
-        cx: &mut Context<'_, impl Host>,
+        cx: &mut Context<'_, impl Sender>,
     ) -> Result<(), Stop> {
         while let Some(entry) = self.next_request(open, cx)? {
             if let Operation::Datagram { .. } = entry.request.operation {
@@ -74,10 +80,10 @@ impl Requester {
                 }
             }
             while self.sent < entry.end {
-                let end = self.sent.plus(1);
-                if self.transmit(&entry, self.sent, end, false, cx)? != Sent::Yes {
+                let end = self.sent.plus(entry.run_length(self.sent));
+                let Some(end) = self.transmit(&entry, self.sent, end, false, cx)? else {
                     return Ok(());
-                }
+                };
                 self.queue.begin(&entry);
                 self.sent = end;
             }
@@ -87,7 +93,8 @@ impl Requester {
         Ok(())
     }
 
-    /// Sends the packet of `entry` that covers the PSNs from `start` to `end`.
+    /// Sends what covers the PSNs of `entry` from `start` to `end`: one request for a reply, or a
+    /// run. Returns where what has gone ends, or `None` if the request has failed.
     #[inline]
     pub(super) fn transmit(
         &mut self,
@@ -95,21 +102,27 @@ impl Requester {
         start: Sequence,
         end: Sequence,
         ask: bool,
-        cx: &mut Context<'_, impl Host>,
-    ) -> Result<Sent, Stop> {
-        let sent = match entry.packet(start, end, cx) {
+        cx: &mut Context<'_, impl Sender>,
+    ) -> Result<Option<Sequence>, Stop> {
+        let (first_end, count) = if entry.request.needs_reply() {
+            (end, 1)
+        } else {
+            (start.plus(1), end.since(start))
+        };
+        let sent = match entry.packet(start, first_end, cx) {
             Some((mut header, payload)) => {
                 header.ack_request = ask;
-                cx.transmit(&header, payload)?
+                cx.transmit(&mut header, payload, count, start < self.sent)?
             }
-            None => Sent::Denied,
+            None => Sent::Failed(NO_OPCODE),
         };
-        if let Some(failure) = sent.failure(|| entry.request.denied()) {
-            self.queue.fail_in_turn(entry.index, failure);
-        } else if start < self.sent {
-            cx.count_resent();
-        }
-        Ok(sent)
+        Ok(match sent.or_failure(|| entry.request.denied()) {
+            Ok(taken) => Some(first_end.plus(taken).previous()),
+            Err(failure) => {
+                self.queue.fail_in_turn(entry.index, failure);
+                None
+            }
+        })
     }
 
     /// The request at the cursor, if its turn has come. A local one has then been executed.
@@ -185,7 +198,7 @@ impl Requester {
         limit.saturating_sub(self.cursor.at.since(self.acked))
     }
 
-    /// Decides on the next packet of a SEND or WRITE: where it ends, and if it asks for an ACK.
+    /// Decides on the next run of a SEND or WRITE: where it ends, and if it asks for an ACK.
     #[inline]
     fn plan_plain(
         &mut self,
@@ -203,10 +216,25 @@ impl Requester {
             }
         }
 
-        let end = self.cursor.at.plus(1);
-        let unasked = end.since(self.asked.max(self.acked));
+        let start = self.cursor.at;
         let step = self.window.step();
-        let ask = if unasked >= step || (room <= 1 && !answer_due) {
+        let asked = self.asked.max(self.acked);
+        let mut end = start.plus(entry.run_length(start).min(room));
+        // It ends where an ACK is due, and where resending does.
+        for bound in [
+            Some(asked.plus(step)),
+            self.recovery.repair_end(),
+            Some(self.sent),
+        ] {
+            end = bound
+                .filter(|&bound| bound > start)
+                .map_or(end, |bound| bound.min(end));
+        }
+        if end == start || start.since(asked) >= step {
+            end = start.plus(1);
+        }
+        let unasked = end.since(asked);
+        let ask = if unasked >= step || (room <= end.since(start) && !answer_due) {
             true
         } else if end == entry.end {
             entry.request.signalled
@@ -214,7 +242,7 @@ impl Requester {
                 || unasked >= step >> 1
                 || !self.is_followed(entry, open, cx)
         } else {
-            self.recovery.awaits(end)
+            self.recovery.repair_end() == Some(end)
         };
         Some((end, ask))
     }
@@ -225,10 +253,10 @@ impl Requester {
         let outstanding = self.cursor.at.since(self.acked);
         let may_pass = self.peer.allows(outstanding);
         if may_pass && self.cursor.at == self.sent {
-            let patience = self.patience();
-            self.timers.excuse(cx.now, patience, cx.attributes);
+            let probe_timeout = self.probe_timeout();
+            self.timers.excuse(cx.now, probe_timeout, cx.attributes);
         } else if !may_pass && self.peer.may_stretch(outstanding) {
-            let wait = self.patience().unwrap_or(0).max(STRETCH_PATIENCE);
+            let wait = self.probe_timeout().unwrap_or(0).max(MIN_STRETCH_TIMEOUT);
             let wait = cx.attributes.before_timeout(wait);
             self.timers.arm_stretch(cx.now.plus(wait));
         }
@@ -284,8 +312,8 @@ impl Requester {
         let start = self.cursor.at;
         if self.asked <= self.acked {
             // Nothing was due until now, so the wait for an answer starts here.
-            let patience = self.patience();
-            self.timers.start(cx.now, patience, cx.attributes);
+            let probe_timeout = self.probe_timeout();
+            self.timers.start(cx.now, probe_timeout, cx.attributes);
         }
         if start >= self.sent {
             self.queue.begin(entry);
@@ -295,7 +323,9 @@ impl Requester {
                 self.replies_due = self.replies_due.saturating_add(1);
             }
             let is_prompt = ask && !self.recovery.holds_up_requests();
-            self.round_trip.time(start, is_prompt, cx.now);
+            let is_run = !entry.request.needs_reply();
+            let timed = if is_run { end.previous() } else { start };
+            self.rtt.time(timed, is_prompt, cx.now);
         }
         if ask {
             self.asked = end;

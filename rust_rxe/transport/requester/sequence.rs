@@ -70,9 +70,17 @@ impl Marks {
 
     /// The lowest member from `start` up to `end`, or else `end`.
     pub(super) fn first_in(&self, start: Sequence, end: Sequence) -> Sequence {
-        (0..end.since(start).min(Self::SPAN))
-            .map(|offset| start.plus(offset))
-            .find(|&sequence| self.contains(sequence))
-            .unwrap_or(end)
+        let limit = end.min(start.plus(Self::SPAN));
+        let mut at = start;
+        while at < limit {
+            let (word, bit) = Self::locate(at);
+            let ahead = self.0.get(word).map_or(0, |word| word & bit.wrapping_neg());
+            // Without a member, this leads to the next word.
+            at = at.plus(ahead.trailing_zeros().wrapping_sub(bit.trailing_zeros()));
+            if ahead != 0 && at < limit {
+                return at;
+            }
+        }
+        end
     }
 }

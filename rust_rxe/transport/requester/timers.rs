@@ -8,18 +8,16 @@
 //! - The stretch timer runs while a full window holds back the end of the oldest message, for which
 //!   the peer may be waiting.
 
-use crate::{
-    transport::{
-        time::{
-            earliest,
-            MICROSECOND,
-            SECOND, //
-        },
-        Attributes,
-        Instant, //
+use crate::transport::{
+    time::{
+        earliest,
+        MICROSECOND,
+        SECOND, //
     },
-    wire::rnr_delay_us, //
+    Attributes,
+    Instant, //
 };
+use crate::wire::rnr_delay_us;
 
 /// The value of [`Attributes::rnr_retry`] that sets no limit.
 const RNR_FOR_EVER: u8 = 7;
@@ -69,17 +67,22 @@ impl Timers {
     }
 
     /// Starts to wait for an answer, without putting off a timeout that is running.
-    pub(super) fn start(&mut self, now: Instant, patience: Option<u64>, attributes: &Attributes) {
-        self.arm_probe(now, patience);
+    pub(super) fn start(
+        &mut self,
+        now: Instant,
+        probe_timeout: Option<u64>,
+        attributes: &Attributes,
+    ) {
+        self.arm_probe(now, probe_timeout);
         if self.timeout.is_none() {
             self.arm_timeout(now, attributes);
         }
     }
 
-    pub(super) fn arm_probe(&mut self, now: Instant, patience: Option<u64>) {
-        self.probe = patience.map(|patience| {
-            let doubled = patience.saturating_mul(1 << self.probes.min(32));
-            now.plus(doubled.min(MAX_PROBE_INTERVAL).max(patience))
+    pub(super) fn arm_probe(&mut self, now: Instant, probe_timeout: Option<u64>) {
+        self.probe = probe_timeout.map(|probe_timeout| {
+            let doubled = probe_timeout.saturating_mul(1 << self.probes.min(32));
+            now.plus(doubled.min(MAX_PROBE_INTERVAL).max(probe_timeout))
         });
     }
 
@@ -93,17 +96,17 @@ impl Timers {
         self.stretch.get_or_insert(deadline);
     }
 
-    /// Brings the probe forward to `patience` from now, if it is due later.
-    pub(super) fn hasten_probe(&mut self, now: Instant, patience: Option<u64>) {
-        if let (0, Some(patience)) = (self.probes, patience) {
-            self.probe = self.probe.map(|probe| probe.min(now.plus(patience)));
+    /// Brings the probe forward to `probe_timeout` from now, if it is due later.
+    pub(super) fn hasten_probe(&mut self, now: Instant, probe_timeout: Option<u64>) {
+        if let (0, Some(probe_timeout)) = (self.probes, probe_timeout) {
+            self.probe = self.probe.map(|probe| probe.min(now.plus(probe_timeout)));
         }
     }
 
     /// Starts the wait for a probe afresh, if one is due.
-    pub(super) fn put_off_probe(&mut self, now: Instant, patience: Option<u64>) {
+    pub(super) fn put_off_probe(&mut self, now: Instant, probe_timeout: Option<u64>) {
         if self.probe.is_some() {
-            self.arm_probe(now, patience);
+            self.arm_probe(now, probe_timeout);
         }
     }
 
@@ -116,8 +119,13 @@ impl Timers {
     }
 
     /// Starts the probe timer and the timeout afresh, since the peer had no reason to answer yet.
-    pub(super) fn excuse(&mut self, now: Instant, patience: Option<u64>, attributes: &Attributes) {
-        self.put_off_probe(now, patience);
+    pub(super) fn excuse(
+        &mut self,
+        now: Instant,
+        probe_timeout: Option<u64>,
+        attributes: &Attributes,
+    ) {
+        self.put_off_probe(now, probe_timeout);
         if self.timeout.is_some() {
             self.arm_timeout(now, attributes);
         }

@@ -7,11 +7,11 @@
 //! it also follows the delay, so that it settles near the bandwidth-delay product.
 
 use super::{
-    round_trip::Queueing,
+    rtt::Queueing,
     sequence::{
         Marks,
         Sequence, //
-    }, //
+    },
 };
 
 /// The packets that the host sends in one trip through the network stack, near enough.

@@ -13,28 +13,27 @@ use super::{
     HOLD_TIME,
     OVERTAKING_TIME, //
 };
-use crate::{
-    transport::{
-        context::{
-            Context,
-            Stop, //
-        },
-        Counter,
-        Host,
-        Stream, //
+use crate::transport::{
+    context::{
+        Context,
+        Stop, //
     },
-    wire::{
-        Kind,
-        Packet,
-        Psn, //
-    }, //
+    Counter,
+    Host,
+    Stream, //
+};
+use crate::wire::{
+    Kind,
+    Packet,
+    Psn,
+    Run, //
 };
 
 /// The furthest ahead that a packet is held, in PSNs.
 const HOLD_DISTANCE: u32 = 4096;
 
 impl Responder {
-    /// Keeps the expected packet for a later run.
+    /// Keeps the expected packet for a later pass.
     pub(super) fn postpone(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
         if self.hold(packet, cx) {
             self.expected = Expected::Held;
@@ -61,7 +60,7 @@ impl Responder {
                 }
                 break;
             };
-            if !self.accept(&packet, cx) {
+            if !self.accept(Run::of(&packet), cx) {
                 return Err(Stop::Absent);
             }
             if self.psn == psn {
@@ -86,10 +85,10 @@ impl Responder {
             cx.host.count(Counter::HeldPackets);
         }
         match &mut self.expected {
-            Expected::Awaited if cx.host.may_have_overtaken() => {
+            Expected::Awaited if cx.may_have_overtaken => {
                 self.expected = Expected::Overtaken(cx.now.plus(OVERTAKING_TIME));
             }
-            Expected::Overtaken(_) if cx.host.may_have_overtaken() => {}
+            Expected::Overtaken(_) if cx.may_have_overtaken => {}
             Expected::Awaited | Expected::Overtaken(_) => self.report_gap(),
             // A late original looks the same, so it too rules out another NAK.
             Expected::Missing { went_back } if distance < highest => *went_back = true,

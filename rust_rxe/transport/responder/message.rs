@@ -3,32 +3,32 @@
 //! The placing of SENDs, WRITEs and datagrams, and the receives that they consume.
 
 use super::Reject;
-use crate::{
-    transport::{
-        context::{
-            length_of,
-            Context, //
-        },
-        Counter,
-        Denied,
-        Extra,
-        Failure,
-        Host,
-        MemoryError,
-        ReceiveCompletion,
-        Right,
-        Status,
-        Target,
-        MAX_MESSAGE, //
+use crate::transport::{
+    context::{
+        length_of,
+        Context, //
     },
-    wire::{
-        Header,
-        Kind,
-        Packet,
-        Position,
-        Qpn,
-        Trailer, //
-    }, //
+    Counter,
+    Denied,
+    Extra,
+    Failure,
+    Host,
+    MemoryError,
+    ReceiveCompletion,
+    Right,
+    Status,
+    Target,
+    MAX_MESSAGE, //
+};
+use crate::wire::{
+    Header,
+    Kind,
+    Packet,
+    Payloads,
+    Position,
+    Qpn,
+    Run,
+    Trailer, //
 };
 
 /// The bytes of a receive that precede a datagram.
@@ -63,7 +63,7 @@ enum Message {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
+pub(super) struct Reassembly {
     message: Message,
     /// The bytes of the message that are in place.
     placed: u32,
@@ -71,7 +71,7 @@ pub(super) struct Inbox {
     receive: Option<Result<u32, Denied>>,
 }
 
-impl Inbox {
+impl Reassembly {
     pub(super) fn is_mid_message(&self) -> bool {
         !matches!(self.message, Message::None)
     }
@@ -82,13 +82,14 @@ impl Inbox {
         self.placed = 0;
     }
 
-    /// Places the next packet of a connection's SEND or WRITE.
+    /// Places the next packets of a connection's SEND or WRITE, and returns how many.
     #[inline]
     pub(super) fn take(
         &mut self,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Reject> {
+    ) -> Result<u32, Reject> {
+        let packet = run.first;
         let header = &packet.header;
         let position = header.code.position();
         let message = match (header.code.kind(), position.starts(), self.message) {
@@ -114,17 +115,17 @@ impl Inbox {
         }
 
         let placed = self.placed.saturating_add(length);
-        match message {
-            Message::Write(write) => self.write(write, packet, placed, cx)?,
-            _ => self.send(packet, placed, cx.host)?,
-        }
+        let count = match message {
+            Message::Write(write) => self.write(write, run, placed, cx)?,
+            _ => self.send(run, placed, cx)?,
+        };
         if position.ends() {
             self.restart();
         } else {
             self.message = message;
-            self.placed = placed;
+            self.placed = self.placed.saturating_add(cx.mtu().span(count));
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Places a datagram, behind its IP header.
@@ -140,7 +141,7 @@ impl Inbox {
             offset: ROUTE_HEADER_SIZE,
         };
         reached(host.place_route_header(), denied)?;
-        reached(place(host, target, packet.payload), denied)?;
+        reached(place(host, target, Payloads::of(packet.payload)), denied)?;
         self.complete(&packet.header, length, Some(packet.header.source), host);
         Ok(())
     }
@@ -168,23 +169,23 @@ impl Inbox {
         self.abort(Status::Flushed, host)
     }
 
-    /// Places a packet of a SEND, which brings the message to `placed` bytes.
+    /// Places packets of a SEND. The first brings the message to `placed` bytes.
     #[inline]
     fn send(
         &mut self,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         placed: u32,
-        host: &mut impl Host,
-    ) -> Result<(), Reject> {
-        let header = &packet.header;
-        let capacity = self.claim(placed, host)?;
+        cx: &mut Context<'_, impl Host>,
+    ) -> Result<u32, Reject> {
+        let header = &run.first.header;
+        let capacity = self.claim(placed, cx.host)?;
+        let room = capacity.min(MAX_MESSAGE).saturating_sub(self.placed);
+        let payloads = run.front(cx.mtu().full_packets(room)).payloads();
+        let host = &mut *cx.host;
         let target = Target::Receive {
             offset: self.placed,
         };
-        reached(
-            place(host, target, packet.payload),
-            Failure::ReceiveKey(capacity),
-        )?;
+        let count = reached(place(host, target, payloads), Failure::ReceiveKey(capacity))?;
         if let Extra::Invalidate(rkey) = extra(header) {
             host.invalidate_remote(rkey)
                 .map_err(|Denied| Failure::PeerInvalidate(rkey))?;
@@ -192,19 +193,19 @@ impl Inbox {
         if header.code.position().ends() {
             self.complete(header, placed, None, host);
         }
-        Ok(())
+        Ok(count)
     }
 
-    /// Places a packet of a WRITE, which brings the message to `placed` bytes.
+    /// Places packets of a WRITE. The first brings the message to `placed` bytes.
     #[inline]
     fn write(
         &mut self,
         write: Write,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         placed: u32,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Reject> {
-        let header = &packet.header;
+    ) -> Result<u32, Reject> {
+        let header = &run.first.header;
         let position = header.code.position();
         if !cx.attributes.remote_write {
             return Err(Failure::PeerAccess(Kind::Write).into());
@@ -219,8 +220,8 @@ impl Inbox {
         if immediate {
             self.claim(0, cx.host)?;
         }
-        // An empty WRITE need not have a valid key.
-        if position.starts() && write.length != 0 {
+        // The key of a lone packet is checked as it is placed.
+        if position == Position::First {
             cx.host
                 .check_remote(write.rkey, write.address, write.length, Right::Write)
                 .map_err(|Denied| write.denied())?;
@@ -229,11 +230,14 @@ impl Inbox {
             rkey: write.rkey,
             address: write.address.wrapping_add(self.placed.into()),
         };
-        reached(place(cx.host, target, packet.payload), write.denied())?;
+        // Middle packets have to leave a byte for the last.
+        let room = write.length.saturating_sub(self.placed).saturating_sub(1);
+        let payloads = run.front(cx.mtu().full_packets(room)).payloads();
+        let count = reached(place(cx.host, target, payloads), write.denied())?;
         if immediate {
             self.complete(header, placed, None, cx.host);
         }
-        Ok(())
+        Ok(count)
     }
 
     /// Makes sure of a current receive with room for `length` bytes, and returns its capacity.
@@ -281,11 +285,11 @@ fn extra(header: &Header) -> Extra {
 }
 
 #[inline]
-fn place(host: &mut impl Host, target: Target, data: &[u8]) -> Result<(), MemoryError> {
-    if data.is_empty() {
-        return Ok(());
+fn place(host: &mut impl Host, target: Target, payloads: Payloads<'_>) -> Result<u32, MemoryError> {
+    if payloads.each_len() == 0 {
+        return Ok(1);
     }
-    host.place(target, data)
+    host.place(target, payloads)
 }
 
 /// Turns an access that did not reach memory into a rejection.

@@ -11,7 +11,7 @@ mod unreliable;
 pub use self::replies::ReplySlot;
 
 use self::{
-    message::Inbox,
+    message::Reassembly,
     replies::Replies,
     stall::Stall, //
 };
@@ -31,16 +31,16 @@ use super::{
     Host,
     Instant,
     Payload,
-    Stalled,
+    Sender,
     Status,
     Stream, //
 };
 use crate::wire::{
     Kind,
-    Packet,
+    NakCode,
     Position,
     Psn,
-    Refusal,
+    Run,
     Service,
     Syndrome,
     Trailer, //
@@ -96,7 +96,7 @@ enum Expected {
     NotReady,
 }
 
-/// The acknowledgement that the next run sends, after any replies.
+/// The acknowledgement that the next pass sends, after any replies.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Owed {
     #[default]
@@ -105,7 +105,7 @@ enum Owed {
     Sequence,
     SequenceAgain,
     NotReady,
-    Refusal(Psn, Refusal),
+    Refused(Psn, NakCode),
 }
 
 #[derive(Default)]
@@ -123,7 +123,7 @@ pub(super) struct Responder {
     owed: Owed,
     held: Option<Held>,
     stall: Option<Stall>,
-    inbox: Inbox,
+    reassembly: Reassembly,
     replies: Replies,
     failure: Option<Failure>,
 }
@@ -158,21 +158,23 @@ impl Responder {
         self.failure.filter(|_| blocked || self.replies.is_idle())
     }
 
+    /// Returns how many packets of `run` it has taken, or `None` if an unreliable one has stalled.
     #[inline]
-    pub(super) fn receive(
-        &mut self,
-        packet: &Packet<'_>,
-        cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    pub(super) fn receive(&mut self, run: Run<'_>, cx: &mut Context<'_, impl Host>) -> Option<u32> {
+        // Any PSN may be among the held ones, so each needs a look.
+        let run = if self.held.is_some() {
+            run.front(1)
+        } else {
+            run
+        };
         if cx.service != Service::Reliable {
-            return self.receive_unreliable(packet, cx);
+            return self.receive_unreliable(run, cx);
         }
         if self.failure.is_some() {
-            cx.host.count(Counter::BadQpState);
-            return Ok(());
+            cx.host.add(Counter::BadQpState, run.count());
+            return Some(run.count());
         }
-
-        let psn = packet.header.psn;
+        let (psn, mut taken) = (run.first.header.psn, 1);
         match psn.since(self.psn) {
             0 => {
                 self.has_begun = true;
@@ -181,19 +183,20 @@ impl Responder {
                     cx.host.release(Stream::Requests, psn);
                 }
                 self.note_retry(cx.now);
-                self.accept(packet, cx);
-                // The next run goes on from wherever this stops.
+                self.accept(run, cx);
+                taken = self.psn.since(psn).min(run.count()).max(1);
+                // The next pass goes on from wherever this stops.
                 let _ = self.release_held(cx);
             }
-            1..Psn::HALF => self.receive_early(packet, cx),
-            _ => self.receive_duplicate(packet, cx),
+            1..Psn::HALF => self.receive_early(run.first, cx),
+            _ => self.receive_duplicate(run.first, cx),
         }
-        self.last_arrival = psn;
-        Ok(())
+        self.last_arrival = psn.plus(taken).previous();
+        Some(taken)
     }
 
     /// Executes held packets whose turn has come, and sends replies and then the acknowledgement.
-    pub(super) fn run(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    pub(super) fn pass(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         let released = loop {
             let released = self.release_held(cx);
             match self.replies.send(cx) {
@@ -244,29 +247,30 @@ impl Responder {
         self.stall = None;
         self.expected = Expected::Awaited;
         let status = self.failure.map_or(Status::Flushed, Failure::status);
-        if self.inbox.abort(status, host) {
+        if self.reassembly.abort(status, host) {
             return;
         }
         // An error that no completion reports becomes an event.
-        match self.failure.map(Failure::refusal) {
-            Some(Refusal::Access) => host.raise(Event::AccessViolation),
-            Some(Refusal::InvalidRequest) => host.raise(Event::InvalidRequest),
-            Some(Refusal::Operation) => host.raise(Event::Fatal),
+        match self.failure.map(Failure::nak_code) {
+            Some(NakCode::Access) => host.raise(Event::AccessViolation),
+            Some(NakCode::InvalidRequest) => host.raise(Event::InvalidRequest),
+            Some(NakCode::Operation) => host.raise(Event::Fatal),
             None => {}
         }
     }
 
     pub(super) fn flush(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
-        while self.inbox.flush_one(cx.host) {
+        while self.reassembly.flush_one(cx.host) {
             cx.spend()?;
         }
         Ok(())
     }
 
-    /// Executes the packet with the expected PSN. Returns `false` if it needs an absent page.
+    /// Executes packets from the expected PSN on. Returns `false` if that needs an absent page.
     #[inline]
-    fn accept(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) -> bool {
-        match self.execute(packet, cx) {
+    fn accept(&mut self, run: Run<'_>, cx: &mut Context<'_, impl Host>) -> bool {
+        let packet = run.first;
+        match self.execute(run, cx) {
             Ok(psns) => self.advance(psns, cx),
             Err(Reject::Stalled) => {
                 // A reply that is stalled too comes first.
@@ -288,30 +292,28 @@ impl Responder {
         true
     }
 
-    /// Returns the number of PSNs that the packet takes.
+    /// Returns the number of PSNs that the executed packets take.
     #[inline]
-    fn execute(
-        &mut self,
-        packet: &Packet<'_>,
-        cx: &mut Context<'_, impl Host>,
-    ) -> Result<u32, Reject> {
-        let header = &packet.header;
-        let mut psns = 1;
+    fn execute(&mut self, run: Run<'_>, cx: &mut Context<'_, impl Host>) -> Result<u32, Reject> {
+        let header = &run.first.header;
+        let psns;
         // A READ returns memory as it was, and its key may go with any later request.
         if header.code.kind() != Kind::Read && self.replies.is_reading(cx) {
             return Err(Reject::Busy);
         }
         if matches!(header.code.kind(), Kind::Send | Kind::Write) {
-            self.inbox.take(packet, cx)?;
-            self.last_plain = header.psn;
+            psns = self.reassembly.take(run, cx)?;
+            self.last_plain = header.psn.plus(psns).previous();
             // An answer that was owed for this PSN now has to say that it arrived.
-            if header.ack_request || self.owed != Owed::Nothing {
+            if run.front(psns).asks_for_ack() || self.owed != Owed::Nothing {
                 self.owed = Owed::Ack;
             }
-        } else if self.inbox.is_mid_message() {
+        } else if self.reassembly.is_mid_message() {
             return Err(Failure::PeerOpcode(header.opcode()).into());
         } else {
-            psns = self.replies.execute(packet, self.msn.wrapping_add(1), cx)?;
+            psns = self
+                .replies
+                .execute(run.first, self.msn.wrapping_add(1), cx)?;
             // The reply acknowledges all before it.
             self.owed = Owed::Nothing;
         }
@@ -339,16 +341,16 @@ impl Responder {
         self.failure = Some(failure);
         self.expected = Expected::Awaited;
         self.stall = None;
-        self.owed = Owed::Refusal(psn, failure.refusal());
+        self.owed = Owed::Refused(psn, failure.nak_code());
     }
 
-    fn acknowledge(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    fn acknowledge(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         let (psn, syndrome) = match self.owed {
             Owed::Nothing => return Ok(()),
             Owed::Ack => (self.last_plain, Syndrome::ACK),
             Owed::Sequence | Owed::SequenceAgain => (self.psn, Syndrome::Sequence),
             Owed::NotReady => (self.psn, Syndrome::NotReady(cx.attributes.min_rnr_timer)),
-            Owed::Refusal(psn, refusal) => (psn, Syndrome::Refused(refusal)),
+            Owed::Refused(psn, code) => (psn, Syndrome::Refused(code)),
         };
         self.answer(psn, syndrome, cx)?;
         if self.owed == Owed::Sequence {
@@ -362,12 +364,12 @@ impl Responder {
         &self,
         psn: Psn,
         syndrome: Syndrome,
-        cx: &mut Context<'_, impl Host>,
+        cx: &mut Context<'_, impl Sender>,
     ) -> Result<(), Stop> {
         if let Some(mut header) = cx.header(Kind::Acknowledge, Position::Only, Trailer::None, psn) {
             header.syndrome = syndrome;
             header.msn = self.msn;
-            cx.transmit(&header, Payload::None)?;
+            cx.transmit(&mut header, Payload::None, 1, false)?;
         }
         Ok(())
     }

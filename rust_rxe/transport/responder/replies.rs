@@ -10,38 +10,38 @@ use super::{
     message::reached,
     Reject, //
 };
-use crate::{
-    transport::{
-        context::{
-            length_of,
-            ring_index,
-            Context,
-            Sent,
-            Stop, //
-        },
-        Atomic,
-        Counter,
-        Denied,
-        Failure,
-        Flush,
-        Host,
-        Payload,
-        Right,
-        MAX_MESSAGE,
-        WORD_SIZE, //
+use crate::transport::{
+    context::{
+        length_of,
+        ring_index,
+        Context,
+        Sent,
+        Stop,
+        NO_OPCODE, //
     },
-    wire::{
-        Header,
-        Kind,
-        Mtu,
-        Packet,
-        Position,
-        Psn,
-        Trailer, //
-    }, //
+    Atomic,
+    Counter,
+    Denied,
+    Failure,
+    Flush,
+    Host,
+    Payload,
+    Right,
+    Sender,
+    MAX_MESSAGE,
+    WORD_SIZE, //
+};
+use crate::wire::{
+    Header,
+    Kind,
+    Mtu,
+    Packet,
+    Position,
+    Psn,
+    Trailer, //
 };
 
-/// The forgotten READs that can wait for one run. The peer has to ask again for any more.
+/// The forgotten READs that can wait for one pass. The peer has to ask again for any more.
 const MAX_FORGOTTEN: usize = 8;
 
 /// Room to remember one READ, atomic or FLUSH request of the peer.
@@ -125,54 +125,58 @@ impl ReplySlot {
     }
 
     /// Sends the packets that are due. Returns where and why a READ failed, if it did.
-    fn send(&mut self, cx: &mut Context<'_, impl Host>) -> Result<Option<(Psn, Failure)>, Stop> {
+    fn send(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<Option<(Psn, Failure)>, Stop> {
         while self.repeat_next < self.repeat_end {
             let index = self.repeat_next;
-            let next = index.saturating_add(1);
-            let position = Position::new(self.repeat_starts, next == self.repeat_end);
-            if self.transmit(index, position, cx)? != Sent::Yes {
+            let Sent::Packets(count) =
+                self.transmit(index, self.repeat_starts, self.repeat_end, cx)?
+            else {
                 // The READ may be long complete, and its key rightly gone.
                 cx.host.count(Counter::StaleRequest);
                 self.repeat_end = 0;
                 break;
-            }
-            if index < self.sent {
-                cx.count_resent();
-            }
-            if index == self.sent {
-                self.sent = next;
-            }
-            self.repeat_next = next;
+            };
+            self.repeat_next = index.wrapping_add(count);
             self.repeat_starts = false;
+            if index == self.sent {
+                self.sent = self.repeat_next;
+            }
         }
-
         let packets = cx.mtu().packets(self.length);
         while self.sent < packets {
-            let next = self.sent.saturating_add(1);
-            let position = Position::new(self.sent == 0, next == packets);
-            let sent = self.transmit(self.sent, position, cx)?;
-            if let Some(failure) = sent.failure(|| self.denied()) {
-                return Ok(Some((self.psn.plus(self.sent), failure)));
+            let sent = self.transmit(self.sent, self.sent == 0, packets, cx)?;
+            match sent.or_failure(|| self.denied()) {
+                Ok(count) => self.sent = self.sent.wrapping_add(count),
+                Err(failure) => return Ok(Some((self.psn.plus(self.sent), failure))),
             }
-            self.sent = next;
         }
         Ok(None)
     }
 
+    /// Sends the run at `index`, of a response that stops before the packet `end`.
     #[inline]
     fn transmit(
         &self,
         index: u32,
-        position: Position,
-        cx: &mut Context<'_, impl Host>,
+        starts: bool,
+        end: u32,
+        cx: &mut Context<'_, impl Sender>,
     ) -> Result<Sent, Stop> {
+        let last = end.wrapping_sub(1);
+        let position = Position::new(starts, index == last);
+        let is_resend = index < self.sent;
+        let count = match position {
+            Position::Middle if is_resend => last.min(self.sent).wrapping_sub(index),
+            Position::Middle => last.wrapping_sub(index),
+            _ => 1,
+        };
         let kind = match self.request {
             Kind::CompareSwap | Kind::FetchAdd => Kind::AtomicAcknowledge,
             _ => Kind::ReadResponse,
         };
         let Some(mut header) = cx.header(kind, position, Trailer::None, self.psn.plus(index))
         else {
-            return Ok(Sent::Denied);
+            return Ok(Sent::Failed(NO_OPCODE));
         };
         header.msn = self.msn;
         if kind == Kind::AtomicAcknowledge {
@@ -187,7 +191,7 @@ impl ReplySlot {
                 length: rest.min(mtu.bytes()),
             },
         };
-        cx.transmit(&header, payload)
+        cx.transmit(&mut header, payload, count, is_resend)
     }
 }
 
@@ -361,7 +365,7 @@ impl Replies {
     #[inline]
     pub(super) fn send(
         &mut self,
-        cx: &mut Context<'_, impl Host>,
+        cx: &mut Context<'_, impl Sender>,
     ) -> Result<Option<(Psn, Failure)>, Stop> {
         while let (1.., [oldest, ..]) = (self.forgotten_due, &mut self.forgotten) {
             oldest.send(cx)?;

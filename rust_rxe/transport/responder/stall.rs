@@ -8,26 +8,25 @@ use super::{
     Owed,
     Responder, //
 };
-use crate::{
-    transport::{
-        context::{
-            Context,
-            Stop, //
-        },
-        time::{
-            MICROSECOND,
-            MILLISECOND, //
-        },
-        Attributes,
-        Counter,
-        Host,
-        Instant, //
+use crate::transport::{
+    context::{
+        Context,
+        Stop, //
     },
-    wire::{
-        rnr_delay_us,
-        Psn,
-        Syndrome, //
-    }, //
+    time::{
+        MICROSECOND,
+        MILLISECOND, //
+    },
+    Attributes,
+    Counter,
+    Host,
+    Instant,
+    Sender, //
+};
+use crate::wire::{
+    rnr_delay_us,
+    Psn,
+    Syndrome, //
 };
 
 /// The longest wait that the peer is not told of: half of the usual timeout, 14.
@@ -87,7 +86,7 @@ impl Responder {
     }
 
     /// Sends the RNR NAK of a stall, if one is owed.
-    pub(super) fn report_stall(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    pub(super) fn report_stall(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         let Some(mut stall) = self.stall.filter(|stall| stall.is_owed) else {
             return Ok(());
         };

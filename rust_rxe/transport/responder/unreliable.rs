@@ -7,19 +7,17 @@ use super::{
     Responder,
     OVERTAKING_TIME, //
 };
-use crate::{
-    transport::{
-        context::Context,
-        Counter,
-        Failure,
-        Host,
-        Stalled,
-        Stream, //
-    },
-    wire::{
-        Packet,
-        Service, //
-    }, //
+use crate::transport::{
+    context::Context,
+    Counter,
+    Failure,
+    Host,
+    Stream, //
+};
+use crate::wire::{
+    Packet,
+    Run,
+    Service, //
 };
 
 /// The most PSNs that a packet can overtake: GRO merges 64, and a poll takes 64 more.
@@ -30,24 +28,25 @@ impl Responder {
     #[inline]
     pub(super) fn receive_unreliable(
         &mut self,
-        packet: &Packet<'_>,
+        run: Run<'_>,
         cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    ) -> Option<u32> {
+        let packet = run.first;
         let distance = packet.header.psn.since(self.psn);
         if cx.service == Service::Unreliable
             && (1..=OVERTAKING_DISTANCE).contains(&distance)
-            && cx.host.may_have_overtaken()
+            && cx.may_have_overtaken
             && self.hold(packet, cx)
         {
             if let Some(held) = &mut self.held {
                 held.expires = held.expires.min(cx.now.plus(OVERTAKING_TIME));
             }
-            return Ok(());
+            return Some(1);
         }
         self.take_held(distance, cx);
-        self.take_unreliable(packet, cx)?;
+        let taken = self.take_unreliable(run, cx)?;
         self.take_held(0, cx);
-        Ok(())
+        Some(taken)
     }
 
     /// Gives up on the packets that the held ones wait for, unless those wait for a page.
@@ -71,7 +70,7 @@ impl Responder {
                 let copy = cx.host.release(Stream::Requests, first.plus(offset));
                 match copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) {
                     // It has no payload, so it needs no page.
-                    Some(Ok(packet)) => _ = self.take_unreliable(&packet, cx),
+                    Some(Ok(packet)) => _ = self.take_unreliable(Run::of(&packet), cx),
                     _ if offset < lost => {}
                     _ => return,
                 }
@@ -81,29 +80,27 @@ impl Responder {
     }
 
     #[inline]
-    fn take_unreliable(
-        &mut self,
-        packet: &Packet<'_>,
-        cx: &mut Context<'_, impl Host>,
-    ) -> Result<(), Stalled> {
+    fn take_unreliable(&mut self, run: Run<'_>, cx: &mut Context<'_, impl Host>) -> Option<u32> {
+        let packet = run.first;
         if self.failure.is_some() {
             cx.host.count(Counter::BadQpState);
-            return Ok(());
+            return Some(1);
         }
         let header = &packet.header;
         let result = if cx.service == Service::Datagram {
-            self.inbox.take_datagram(packet, cx.host)
+            self.reassembly.take_datagram(packet, cx.host).map(|()| 1)
         } else {
             // A gap loses the message around it, and the next may start at any PSN.
             if header.psn != self.psn || header.code.position().starts() {
-                self.inbox.restart();
+                self.reassembly.restart();
             }
-            self.inbox.take(packet, cx)
+            self.reassembly.take(run, cx)
         };
+        let taken = *result.as_ref().unwrap_or(&1);
 
         let reason = match result {
-            Ok(()) => None,
-            Err(Reject::Stalled) => return Err(Stalled),
+            Ok(_) => None,
+            Err(Reject::Stalled) => return None,
             Err(Reject::NotReady) => Some(Counter::NoReceive),
             Err(Reject::Failed(Failure::ReceiveTooSmall(_))) => Some(Counter::TooLong),
             // Only its own bad receive may fail an unreliable queue pair, never a peer.
@@ -117,9 +114,9 @@ impl Responder {
         };
         if let Some(reason) = reason {
             cx.host.count(reason);
-            self.inbox.restart();
+            self.reassembly.restart();
         }
-        self.psn = header.psn.plus(1);
-        Ok(())
+        self.psn = header.psn.plus(taken);
+        Some(taken)
     }
 }

@@ -2,16 +2,16 @@
 
 //! Fuzz targets for all that the module takes from a peer or a process. A finding is a panic.
 
-#[expect(dead_code, reason = "the rest of it serves the driver")]
-#[path = "../../../rust_rxe/driver/abi.rs"]
+#[expect(dead_code, unused_imports, reason = "the rest of it serves the driver")]
+#[path = "../../../rust_rxe/driver/uapi/mod.rs"]
 #[rustfmt::skip]
-mod abi;
+mod uapi;
 mod input;
 mod live;
 mod parser;
 mod ring;
 
-// Where `abi` expects them.
+// Where `uapi` expects them.
 use protocol::{transport, wire};
 
 pub struct Target {

@@ -8,10 +8,10 @@
 use crate::input::Input;
 use protocol::{
     transport::{
-        Atomic, Extra, Flush, Instant, Operation, Progress, Remote, ReplySlot, SendRequest,
-        Service, State,
+        Atomic, Extra, Flush, Instant, Operation, Progress, Remote, ReplySlot, SendWqe, Service,
+        State,
     },
-    wire::{Header, Mtu, Opcode, Packet, Psn, Qpn, Refusal, Syndrome},
+    wire::{Header, Mtu, NakCode, Opcode, Packet, Psn, Qpn, Syndrome, Template},
 };
 use sim::{
     endpoint::{number, Config, Endpoint, QKEY},
@@ -148,11 +148,21 @@ impl<'a> Session<'a> {
     }
 
     fn deliver(&mut self, bytes: &[u8], congested: bool) {
-        if let Ok(packet) = Packet::parse(bytes) {
-            let Endpoint { qp, host, .. } = &mut self.endpoint;
-            // The driver may drop a packet that stalls.
-            let _ = qp.receive(&packet, congested, Instant(self.now), host);
+        let Ok(packet) = Packet::parse(bytes) else {
+            return;
+        };
+        let mut followers = Vec::new();
+        if let Some(mut template) = Template::after(&packet) {
+            for left in (0..self.input.pick(&[0, 1, 2, 70])).rev() {
+                let bth = template.next_bth(left == 0 && congested);
+                followers.push([&bth, packet.payload].concat());
+            }
         }
+        let followers: Vec<&[u8]> = followers.iter().map(Vec::as_slice).collect();
+        // The driver may drop a packet that stalls.
+        let _ = self
+            .endpoint
+            .receive_run(bytes, &followers, congested, self.now);
     }
 
     fn length(&mut self) -> u32 {
@@ -200,8 +210,8 @@ impl<'a> Session<'a> {
                 Syndrome::ACK,
                 Syndrome::Sequence,
                 Syndrome::NotReady(1),
-                Syndrome::Refused(Refusal::Access),
-                Syndrome::Refused(Refusal::InvalidRequest),
+                Syndrome::Refused(NakCode::Access),
+                Syndrome::Refused(NakCode::InvalidRequest),
                 Syndrome::Reserved(0xff),
             ]),
             trailer: (DISPOSABLE_KEYS + u32::from(command)).to_be_bytes(),
@@ -254,7 +264,7 @@ impl<'a> Session<'a> {
         ]);
         let length = self.length();
         let flags = self.input.byte();
-        let request = SendRequest {
+        let request = SendWqe {
             operation,
             length,
             signalled: flags & 1 == 0,

@@ -3,10 +3,16 @@
 //! An entry of a mapped ring: through the driver's decoding, and then into a queue pair.
 
 use crate::{
-    abi::{self, Completion, SendBuffers, SgeList},
     input::Input,
+    uapi::{
+        self,
+        layout::{Plain, SendEntry, Sge},
+        Cqe, Tail,
+    },
 };
-use protocol::transport::{Operation, SendRequest, Service, State, Status, MAX_MESSAGE};
+use protocol::transport::{
+    Operation, SendCompletion, SendWqe, Service, State, Status, MAX_MESSAGE,
+};
 use sim::endpoint::{number, Config, Endpoint};
 
 const MEMORY_SIZE: u32 = 2048;
@@ -14,45 +20,50 @@ const MEMORY_SIZE: u32 = 2048;
 pub(crate) fn run(input: &[u8]) {
     let mut input = Input(input);
     let service = input.pick(&[Service::Reliable, Service::Unreliable, Service::Datagram]);
-    let entry = input.take(abi::MAX_SEND_ENTRY);
+    let bytes = input.take(size_of::<SendEntry>() + uapi::MAX_INLINE as usize);
+    let (entry, tail) = (
+        SendEntry::read(bytes),
+        bytes.get(size_of::<SendEntry>()..).unwrap_or(&[]),
+    );
 
-    let receive = &entry[..entry.len().min(abi::MAX_RECEIVE_ENTRY)];
-    if let (_, Some(list)) = abi::decode_receive(receive) {
-        total_length(list);
-    }
-
-    let send = abi::decode_send(entry, service);
-    let length = match send.buffers {
-        Some(SendBuffers::Inline(data)) => {
-            assert!(data.len() <= abi::MAX_INLINE as usize);
-            Ok(data.len() as u64)
+    let fields = entry.fields(service);
+    let length = match entry.tail() {
+        Tail::Inline(length) => (length as usize <= tail.len()).then_some(length.into()),
+        Tail::List(count) => {
+            let list = tail.get(..count as usize * size_of::<Sge>());
+            list.map(|list| {
+                list.chunks(size_of::<Sge>())
+                    .map(|sge| u64::from(Sge::read(sge).length))
+                    .sum()
+            })
         }
-        Some(SendBuffers::List(list)) => Ok(total_length(list)),
-        None => Err(Status::LocalOperation),
     };
     assert!(
-        !matches!(send.fields.operands, abi::Operands::Register(_)),
+        !matches!(fields.operands, uapi::Operands::Register(_)),
         "a process asked for a fast registration"
     );
-    let (request, opcode) = send.fields.request(service, length, false);
+    let (request, opcode) = fields.wqe(service, length.ok_or(Status::LocalOperation), false);
     assert!(request.length <= MAX_MESSAGE);
 
     let status = execute(request, service);
     if let Operation::Invalid(expected) = request.operation {
         assert!(status == expected && status != Status::Success);
     }
-    let completion = Completion::of_send(send.fields.id, opcode, status, request.length);
-    let encoded = completion.encode(number(0), false);
-    assert!(encoded.starts_with(&send.fields.id.to_ne_bytes()));
-}
-
-fn total_length(list: SgeList<'_>) -> u64 {
-    assert!(list.iter().len() <= abi::MAX_SGES as usize);
-    list.iter().map(|(_, length, _)| u64::from(length)).sum()
+    let cqe = Cqe::of_send(
+        entry.wr_id,
+        opcode,
+        SendCompletion {
+            status,
+            length: request.length,
+        },
+    );
+    assert!(cqe
+        .encode(number(0))
+        .starts_with(&entry.wr_id.to_ne_bytes()));
 }
 
 /// Posts a request to a queue pair whose peer is silent, and returns how it completes.
-fn execute(request: SendRequest, service: Service) -> Status {
+fn execute(request: SendWqe, service: Service) -> Status {
     let config = Config {
         service,
         send_slots: 1,
@@ -71,21 +82,23 @@ fn execute(request: SendRequest, service: Service) -> Status {
 
 /// Each opcode for each service, with one buffer and with inline data.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    // Offsets in `struct rxe_send_wqe`.
-    const OPCODE: usize = 12;
-    const LENGTH: usize = 184;
-    const SGE_COUNT: usize = 196;
-    const FIRST_SGE_LENGTH: usize = 216;
-
     let mut seeds = Vec::new();
     for service in 0..3 {
         for opcode in 0..16u32 {
             for sges in 0..2u32 {
-                let mut entry = vec![0; abi::send_entry_size(2, 0)];
-                abi::put(&mut entry, OPCODE, opcode.to_ne_bytes());
-                abi::put(&mut entry, LENGTH, 8u32.to_ne_bytes());
-                abi::put(&mut entry, SGE_COUNT, sges.to_ne_bytes());
-                abi::put(&mut entry, FIRST_SGE_LENGTH, 8u32.to_ne_bytes());
+                let mut fields = SendEntry {
+                    opcode,
+                    ..Plain::read(&[])
+                };
+                (fields.dma.length, fields.dma.num_sge) = (8, sges);
+                let mut entry = vec![0; size_of::<SendEntry>() + 2 * size_of::<Sge>()];
+                fields.write(&mut entry);
+                Sge {
+                    addr: 0,
+                    length: 8,
+                    lkey: 0,
+                }
+                .write(&mut entry[size_of::<SendEntry>()..]);
                 seeds.push([vec![service], entry].concat());
             }
         }

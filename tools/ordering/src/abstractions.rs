@@ -16,9 +16,13 @@ pub mod barrier {
 }
 
 pub mod memory {
-    use crate::{abi::ring::*, prelude::*, sync::atomic::Atomic};
+    use crate::{layout::RingHeader, prelude::*, sync::atomic::Atomic};
     use loom::cell::Cell;
-    use std::mem::MaybeUninit;
+    use std::mem::offset_of;
+
+    pub const PRODUCER: usize = offset_of!(RingHeader, producer_index);
+    pub const CONSUMER: usize = offset_of!(RingHeader, consumer_index);
+    pub const SLOTS: usize = size_of::<RingHeader>();
 
     /// A ring's memory. Loom fails a check in which two accesses to a byte of a slot are unordered.
     pub struct Shared {
@@ -29,8 +33,13 @@ pub mod memory {
     impl Shared {
         pub fn new(size: usize) -> Result<Self> {
             Ok(Self {
-                words: [LOG2_SLOT_SIZE, INDEX_MASK, PRODUCER, CONSUMER]
-                    .map(|offset| (offset, Atomic::new(0))),
+                words: [
+                    offset_of!(RingHeader, log2_elem_size),
+                    offset_of!(RingHeader, index_mask),
+                    PRODUCER,
+                    CONSUMER,
+                ]
+                .map(|offset| (offset, Atomic::new(0))),
                 slots: (SLOTS..size).map(|_| Cell::new(0)).collect(),
             })
         }
@@ -58,12 +67,6 @@ pub mod memory {
                 *to = from.get();
                 count + 1
             })
-        }
-
-        pub fn read_into(self, room: &mut [MaybeUninit<u8>]) -> Option<&[u8]> {
-            // Safe code cannot hand back `room` as bytes.
-            let copy = vec![0; room.len()].leak();
-            (self.read(copy) == room.len()).then_some(copy)
         }
 
         pub fn write(self, data: &[u8]) -> usize {

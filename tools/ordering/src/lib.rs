@@ -6,23 +6,31 @@
 #![cfg(test)]
 #![forbid(unsafe_code)]
 
-#[expect(dead_code, reason = "the rest of it serves the driver")]
-#[path = "../../../rust_rxe/driver/abi.rs"]
+#[path = "../../../rust_rxe/driver/sched/burst.rs"]
 #[rustfmt::skip]
-mod abi;
+mod burst;
 #[path = "../../../rust_rxe/abstractions/memory/last_word.rs"]
 #[rustfmt::skip]
 mod last_word;
-#[path = "../../../rust_rxe/driver/qp/note.rs"]
+#[allow(dead_code, reason = "the rest of it serves the driver")]
+#[path = "../../../rust_rxe/driver/uapi/layout.rs"]
 #[rustfmt::skip]
-mod note;
+mod layout;
+#[expect(dead_code, reason = "the scheduler has tests of its own")]
+#[path = "../../../rust_rxe/driver/sched/policy.rs"]
+#[rustfmt::skip]
+mod policy;
 #[path = "../../../rust_rxe/driver/qp/remote.rs"]
 #[rustfmt::skip]
 mod remote;
 #[expect(dead_code, reason = "resizing is under a lock, and is not checked here")]
-#[path = "../../../rust_rxe/driver/ring.rs"]
+#[path = "../../../rust_rxe/driver/queue/ring.rs"]
 #[rustfmt::skip]
 mod ring;
+#[expect(dead_code, reason = "the scheduler has tests of its own")]
+#[path = "../../../rust_rxe/driver/sched/schedule.rs"]
+#[rustfmt::skip]
+mod schedule;
 
 mod abstractions;
 mod checks;
@@ -30,5 +38,10 @@ mod stand_ins;
 
 // Where the module's files expect them.
 extern crate self as kernel;
-use protocol::{transport, wire};
-use stand_ins::{context, prelude, sync};
+use protocol::transport;
+use stand_ins::{mappings, prelude, sync};
+mod driver {
+    pub(crate) mod uapi {
+        pub(crate) use crate::layout;
+    }
+}

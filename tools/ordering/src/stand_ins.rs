@@ -116,16 +116,16 @@ pub mod sync {
     }
 }
 
-pub mod context {
+pub mod mappings {
     use super::{prelude::Result, sync::Arc};
     use crate::abstractions::memory::Shared;
     use std::cell::Cell;
 
     /// Holds the memory that was offered last.
     #[derive(Default)]
-    pub struct UserContext(pub Cell<Option<Arc<Shared>>>);
+    pub struct Mappings(pub Cell<Option<Arc<Shared>>>);
 
-    impl UserContext {
+    impl Mappings {
         pub fn offer(&self, memory: Arc<Shared>) -> Result<Offer> {
             self.0.set(Some(memory));
             Ok(Offer)

@@ -8,10 +8,10 @@ use crate::{
 };
 use protocol::{
     transport::{
-        Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, SendRequest, SendSlot,
+        Arrival, Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, SendSlot, SendWqe,
         Service, Stalled, State, Tables,
     },
-    wire::{Mtu, Packet, Psn, Qpn},
+    wire::{Mtu, Packet, Psn, Qpn, Run},
 };
 
 /// The Q_Key of every simulated queue pair.
@@ -76,8 +76,8 @@ pub fn number(index: usize) -> Qpn {
 }
 
 /// A signalled request without other flags.
-pub fn request(operation: Operation, length: u32) -> SendRequest {
-    SendRequest {
+pub fn request(operation: Operation, length: u32) -> SendWqe {
+    SendWqe {
         operation,
         length,
         signalled: true,
@@ -126,7 +126,7 @@ impl Endpoint {
 
     /// Whether the module's transport has yet to measure a round trip, and so cannot probe.
     pub(crate) fn lacks_rtt(&self) -> bool {
-        !self.is_strict() && self.qp.statistics().round_trip_ns == 0
+        !self.is_strict() && self.qp.statistics().rtt_ns == 0
     }
 
     pub fn state(&self) -> State {
@@ -179,7 +179,7 @@ impl Endpoint {
     }
 
     /// Posts a request. Ids count from zero.
-    pub fn post(&mut self, request: SendRequest, buffer: Option<usize>) {
+    pub fn post(&mut self, request: SendWqe, buffer: Option<usize>) {
         self.host.posted_sends.push_back(Work {
             id: self.sends,
             request,
@@ -200,13 +200,33 @@ impl Endpoint {
 
     /// Takes a packet, which must be well formed.
     pub fn receive(&mut self, bytes: &[u8], congested: bool, now: u64) -> Result<(), Stalled> {
-        let packet = Packet::parse(bytes).expect("a packet is malformed");
+        self.receive_run(bytes, &[], congested, now)
+    }
+
+    /// Takes a run, whose followers a `Template` has accepted.
+    pub fn receive_run(
+        &mut self,
+        first: &[u8],
+        followers: &[&[u8]],
+        is_congested: bool,
+        now: u64,
+    ) -> Result<(), Stalled> {
+        let parse = |bytes| Packet::parse(bytes).expect("a packet is malformed");
         if let Some(strict) = &mut self.strict {
-            strict.receive(&packet, now, &mut self.host);
+            for bytes in [first].iter().chain(followers) {
+                strict.receive(&parse(bytes), now, &mut self.host);
+            }
             return Ok(());
         }
-        self.qp
-            .receive(&packet, congested, Instant(now), &mut self.host)
+        let run = Run {
+            first: &parse(first),
+            followers,
+        };
+        let arrival = Arrival {
+            is_congested,
+            may_have_overtaken: self.host.overtaking,
+        };
+        self.qp.receive(run, arrival, Instant(now), &mut self.host)
     }
 
     /// Runs once, and checks that the run keeps to its budget and leaves no timer overdue.
@@ -214,7 +234,7 @@ impl Endpoint {
         let before = self.host.outbox.len();
         let progress = match &mut self.strict {
             Some(strict) => strict.run(now, budget, &mut self.host),
-            None => self.qp.run(Instant(now), budget, &mut self.host),
+            None => self.qp.pass(Instant(now), budget, &mut self.host),
         };
         // A CNP is outside the budget.
         assert!(self.host.outbox.len() - before <= budget as usize + 1);

@@ -6,10 +6,11 @@ use crate::happens;
 use fastrand::Rng;
 use protocol::{
     transport::{
-        Atomic, Counter, Denied, Event, Failure, Flush, Host, MemoryError, Operation, Payload,
-        ReceiveCompletion, Right, SendCompletion, SendRequest, Stream, Target, TransmitError,
+        Atomic, Counter, Denied, Event, Failure, Flush, Link, Memory, MemoryError, Observer,
+        Operation, Payload, Queues, ReceiveCompletion, Right, SendCompletion, SendWqe, Stream,
+        Target, TransmitError,
     },
-    wire::{pad_len, Header, Mtu, Psn},
+    wire::{pad_len, Header, Mtu, Payloads, Position, Psn},
 };
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -29,7 +30,7 @@ pub const ROUTE_HEADER: [u8; 40] = [0x47; 40];
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
     pub id: usize,
-    pub request: SendRequest,
+    pub request: SendWqe,
     /// `None` stands for a bad lkey, and for a local operation that is refused.
     pub buffer: Option<usize>,
 }
@@ -219,65 +220,8 @@ fn within(
     Ok(buffer + offset as usize..buffer + end)
 }
 
-impl Host for SimHost {
-    type Held = Vec<u8>;
-
-    fn fetch_send(&mut self, slot: usize) -> Option<SendRequest> {
-        assert!(self.slots[slot].is_none(), "slot {slot} is in use");
-        let work = self.posted_sends.pop_front()?;
-        self.slots[slot] = Some(work);
-        self.fetched.push_back(slot);
-        Some(work.request)
-    }
-
-    fn execute_local(&mut self, slot: usize) -> Result<(), Denied> {
-        let work = self.work(slot);
-        match work.request.operation {
-            Operation::Local { invalidates: false } => {}
-            Operation::Local { invalidates: true } => {
-                assert_eq!(self.fetched[0], slot, "an invalidation did not wait");
-            }
-            operation => panic!("{operation:?} is not local"),
-        }
-        work.buffer.ok_or(Denied)?;
-        self.executed_locally.push(work.id);
-        Ok(())
-    }
-
-    fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
-        assert_eq!(
-            self.fetched.pop_front(),
-            Some(slot),
-            "completed out of turn"
-        );
-        self.send_completions
-            .push_back((self.work(slot), completion));
-        self.slots[slot] = None;
-    }
-
-    fn fetch_receive(&mut self) -> Option<Result<u32, Denied>> {
-        assert!(self.receive.is_none(), "a receive was abandoned");
-        self.receive = self.posted_receives.pop_front();
-        self.receive.map(|receive| receive.length.ok_or(Denied))
-    }
-
-    fn complete_receive(&mut self, completion: ReceiveCompletion) {
-        let receive = self.receive.take().expect("no receive is current");
-        self.effects.receives += 1;
-        self.receive_completions.push_back((receive, completion));
-    }
-
-    fn check_remote(
-        &mut self,
-        rkey: u32,
-        address: u64,
-        length: u32,
-        _: Right,
-    ) -> Result<(), Denied> {
-        self.remote(rkey, address, length as usize).map(drop)
-    }
-
-    fn place(&mut self, target: Target, data: &[u8]) -> Result<(), MemoryError> {
+impl SimHost {
+    fn place_one(&mut self, target: Target, data: &[u8]) -> Result<(), MemoryError> {
         let range = self.reach(match target {
             Target::Receive { offset } => {
                 let receive = self.receive.expect("no receive is current");
@@ -301,34 +245,7 @@ impl Host for SimHost {
         Ok(())
     }
 
-    fn place_route_header(&mut self) -> Result<(), MemoryError> {
-        self.place(Target::Receive { offset: 0 }, &ROUTE_HEADER)
-    }
-
-    fn atomic(&mut self, rkey: u32, address: u64, operation: Atomic) -> Result<u64, MemoryError> {
-        Ok(apply(operation, self.word(rkey, address)?))
-    }
-
-    fn atomic_write(&mut self, rkey: u32, address: u64, data: [u8; 8]) -> Result<(), MemoryError> {
-        *self.word(rkey, address)? = data;
-        Ok(())
-    }
-
-    fn flush(&mut self, rkey: u32, address: u64, length: u32, _: Flush) -> Result<(), Denied> {
-        self.remote(rkey, address, length as usize)?;
-        self.effects.operations += 1;
-        Ok(())
-    }
-
-    fn invalidate_remote(&mut self, rkey: u32) -> Result<(), Denied> {
-        if rkey < DISPOSABLE_KEYS || self.invalidated.contains(&rkey) {
-            return Err(Denied);
-        }
-        self.invalidated.push(rkey);
-        Ok(())
-    }
-
-    fn transmit(&mut self, header: &Header, payload: Payload) -> Result<(), TransmitError> {
+    fn transmit_one(&mut self, header: &Header, payload: Payload) -> Result<(), TransmitError> {
         if happens(&mut self.rng, self.full_chance) {
             return Err(TransmitError::Full);
         }
@@ -362,6 +279,41 @@ impl Host for SimHost {
         self.count(Counter::SentPackets);
         Ok(())
     }
+}
+
+impl Queues for SimHost {
+    type Held = Vec<u8>;
+
+    fn fetch_send(&mut self, slot: usize) -> Option<SendWqe> {
+        assert!(self.slots[slot].is_none(), "slot {slot} is in use");
+        let work = self.posted_sends.pop_front()?;
+        self.slots[slot] = Some(work);
+        self.fetched.push_back(slot);
+        Some(work.request)
+    }
+
+    fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
+        assert_eq!(
+            self.fetched.pop_front(),
+            Some(slot),
+            "completed out of turn"
+        );
+        self.send_completions
+            .push_back((self.work(slot), completion));
+        self.slots[slot] = None;
+    }
+
+    fn fetch_receive(&mut self) -> Option<Result<u32, Denied>> {
+        assert!(self.receive.is_none(), "a receive was abandoned");
+        self.receive = self.posted_receives.pop_front();
+        self.receive.map(|receive| receive.length.ok_or(Denied))
+    }
+
+    fn complete_receive(&mut self, completion: ReceiveCompletion) {
+        let receive = self.receive.take().expect("no receive is current");
+        self.effects.receives += 1;
+        self.receive_completions.push_back((receive, completion));
+    }
 
     fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
         let held = &mut self.held[stream as usize];
@@ -380,17 +332,118 @@ impl Host for SimHost {
     fn discard_held(&mut self, stream: Stream) {
         self.held[stream as usize].clear();
     }
+}
 
-    fn may_have_overtaken(&self) -> bool {
-        self.overtaking
+impl Memory for SimHost {
+    fn execute_local(&mut self, slot: usize) -> Result<(), Denied> {
+        let work = self.work(slot);
+        match work.request.operation {
+            Operation::Local { invalidates: false } => {}
+            Operation::Local { invalidates: true } => {
+                assert_eq!(self.fetched[0], slot, "an invalidation did not wait");
+            }
+            operation => panic!("{operation:?} is not local"),
+        }
+        work.buffer.ok_or(Denied)?;
+        self.executed_locally.push(work.id);
+        Ok(())
+    }
+
+    fn check_remote(
+        &mut self,
+        rkey: u32,
+        address: u64,
+        length: u32,
+        _: Right,
+    ) -> Result<(), Denied> {
+        self.remote(rkey, address, length as usize).map(drop)
+    }
+
+    fn place(&mut self, target: Target, payloads: Payloads<'_>) -> Result<u32, MemoryError> {
+        let mut target = target;
+        leading_successes(payloads.iter().map(|payload| {
+            self.place_one(target, payload)?;
+            match &mut target {
+                Target::Receive { offset } | Target::Request { offset, .. } => {
+                    *offset += payload.len() as u32
+                }
+                Target::Remote { address, .. } => *address += payload.len() as u64,
+            }
+            Ok(())
+        }))
+    }
+
+    fn place_route_header(&mut self) -> Result<(), MemoryError> {
+        self.place_one(Target::Receive { offset: 0 }, &ROUTE_HEADER)
+    }
+
+    fn atomic(&mut self, rkey: u32, address: u64, operation: Atomic) -> Result<u64, MemoryError> {
+        Ok(apply(operation, self.word(rkey, address)?))
+    }
+
+    fn atomic_write(&mut self, rkey: u32, address: u64, data: [u8; 8]) -> Result<(), MemoryError> {
+        *self.word(rkey, address)? = data;
+        Ok(())
+    }
+
+    fn flush(&mut self, rkey: u32, address: u64, length: u32, _: Flush) -> Result<(), Denied> {
+        self.remote(rkey, address, length as usize)?;
+        self.effects.operations += 1;
+        Ok(())
+    }
+
+    fn invalidate_remote(&mut self, rkey: u32) -> Result<(), Denied> {
+        if rkey < DISPOSABLE_KEYS || self.invalidated.contains(&rkey) {
+            return Err(Denied);
+        }
+        self.invalidated.push(rkey);
+        Ok(())
     }
 
     fn is_fetching(&self) -> bool {
         self.faulted || !self.absent.is_empty()
     }
+}
+
+impl Link for SimHost {
+    fn transmit(
+        &mut self,
+        first: &Header,
+        payload: Payload,
+        count: u32,
+    ) -> Result<u32, TransmitError> {
+        assert!(count == 1 || (count > 1 && first.code.position() == Position::Middle));
+        let mut payload = payload;
+        leading_successes((0..count).map(|index| {
+            let header = Header {
+                psn: first.psn.plus(index),
+                ack_request: first.ack_request && index + 1 == count,
+                ..*first
+            };
+            self.transmit_one(&header, payload)?;
+            match &mut payload {
+                Payload::None => {}
+                Payload::Request { offset, length, .. } => *offset += *length,
+                Payload::Remote {
+                    address, length, ..
+                } => *address += u64::from(*length),
+            }
+            Ok(())
+        }))
+    }
 
     fn port_mtu(&self) -> Mtu {
         self.port_mtu
+    }
+}
+
+impl Observer for SimHost {
+    fn add(&mut self, counter: Counter, amount: u32) {
+        self.counters[counter as usize] += u64::from(amount);
+    }
+
+    fn resent(&mut self, _: &Header, _: Payload, count: u32) {
+        self.add(Counter::ResentPackets, count);
     }
 
     fn datagram_too_long(&mut self, length: u32, limit: Mtu) {
@@ -403,12 +456,15 @@ impl Host for SimHost {
     }
 
     fn failed(&mut self, failure: Failure) {
+        assert!(!matches!(failure, Failure::Invariant(_)), "{failure}");
         self.failures.push(failure);
     }
+}
 
-    fn count(&mut self, counter: Counter) {
-        self.counters[counter as usize] += 1;
-    }
+/// How many steps succeed before one fails, or the error of the first.
+fn leading_successes<E>(mut steps: impl Iterator<Item = Result<(), E>>) -> Result<u32, E> {
+    steps.next().expect("a run is empty")?;
+    Ok(1 + steps.take_while(Result::is_ok).count() as u32)
 }
 
 /// Does an atomic operation to `word`, and returns its earlier value.

@@ -10,7 +10,7 @@ use crate::{
 };
 use fastrand::Rng;
 use protocol::transport::{
-    Atomic, Extra, Flush, Operation, ReceiveCompletion, Remote, SendRequest, Service, Status,
+    Atomic, Extra, Flush, Operation, ReceiveCompletion, Remote, SendWqe, Service, Status,
 };
 use std::ops::Range;
 
@@ -27,7 +27,7 @@ pub(crate) struct Delivery {
 }
 
 pub(crate) struct Step {
-    pub(crate) request: SendRequest,
+    pub(crate) request: SendWqe,
     /// Where its payload comes from, if it has one.
     pub(crate) source: usize,
     /// What it must leave in its own buffer.
@@ -171,7 +171,7 @@ impl Workload {
         });
     }
 
-    fn deliver(&mut self, request: &SendRequest, extra: Extra, bytes: Vec<u8>) {
+    fn deliver(&mut self, request: &SendWqe, extra: Extra, bytes: Vec<u8>) {
         let written = matches!(request.operation, Operation::Write(..));
         let datagram = self.config.service == Service::Datagram;
         self.effects.receives += 1;
@@ -188,7 +188,7 @@ impl Workload {
         });
     }
 
-    fn choose(&self, rng: &mut Rng) -> SendRequest {
+    fn choose(&self, rng: &mut Rng) -> SendWqe {
         let mtu = self.config.attributes.path_mtu.bytes() as usize;
         let mut length = match rng.u8(..16) {
             _ if self.config.service == Service::Datagram => rng.usize(..=mtu),
@@ -245,7 +245,7 @@ impl Workload {
         if let Operation::Atomic(..) | Operation::AtomicWrite(_) = operation {
             length = 8;
         }
-        SendRequest {
+        SendWqe {
             operation,
             length: length as u32,
             signalled: rng.u8(..3) == 0,

@@ -12,8 +12,8 @@ use crate::{
 };
 use fastrand::Rng;
 use protocol::{
-    transport::{Instant, Progress, Service},
-    wire::{Header, Packet, Psn},
+    transport::{Instant, Progress, Service, Stalled},
+    wire::{Header, Packet, Psn, Template},
 };
 use std::{
     cmp::Reverse,
@@ -209,22 +209,34 @@ impl World {
         let mut clock = now + cpu.per_run;
 
         let mut previous_size = 0;
-        for _ in 0..self.budget {
-            let Some(flight) = self.ports[index].inbox.pop_front() else {
+        let mut budget = self.budget as usize;
+        while budget > 0 {
+            let Some(first) = self.ports[index].inbox.pop_front() else {
                 break;
             };
-            if !self.admits(&flight) {
+            if !self.admits(&first) {
+                budget -= 1;
                 continue;
             }
-            let endpoint = &mut self.endpoints[index];
-            clock += cpu.cost(flight.bytes.len(), &mut previous_size);
-            // The driver may present a stalled packet again, or drop it.
-            if endpoint.receive(&flight.bytes, flight.marked, now).is_err() && self.rng.u8(..4) > 0
-            {
-                self.ports[index].inbox.push_front(flight);
-                break;
+            let mut run = self.run_from(first, budget);
+            budget -= run.len();
+            let packets: Vec<&[u8]> = run.iter().map(|flight| &flight.bytes[..]).collect();
+            for packet in &packets {
+                clock += cpu.cost(packet.len(), &mut previous_size);
             }
-            endpoint.host.recycle(flight.bytes);
+            let endpoint = &mut self.endpoints[index];
+            if let Err(Stalled { taken }) =
+                endpoint.receive_run(packets[0], &packets[1..], run[0].marked, now)
+            {
+                // The driver may present a stalled packet again, or drop it.
+                let is_dropped = self.rng.u8(..4) == 0;
+                for flight in run.drain(taken as usize + usize::from(is_dropped)..).rev() {
+                    self.ports[index].inbox.push_front(flight);
+                }
+                budget = 0;
+            }
+            run.into_iter()
+                .for_each(|flight| endpoint.host.recycle(flight.bytes));
         }
         let (endpoint, port) = (&mut self.endpoints[index], &self.ports[index]);
         let more = endpoint.run(now, self.budget) == Progress::More || !port.inbox.is_empty();
@@ -253,6 +265,26 @@ impl World {
             (false, true) => Some(clock),
             (false, false) => None,
         };
+    }
+
+    /// `first`, and the packets in the inbox that make a run of at most `limit` with it.
+    fn run_from(&mut self, first: Flight, limit: usize) -> Vec<Flight> {
+        let port = &mut self.ports[first.to];
+        let packet = Packet::parse(&first.bytes).expect("it was parsed when sent");
+        // After a reconnection, `admits` has to see each packet.
+        let mut template = Template::after(&packet).filter(|_| port.connection == 0);
+        let mut run = vec![first];
+        while let (Some(expected), Some(next), true) =
+            (&mut template, port.inbox.front(), run.len() < limit)
+        {
+            let is_alike = (next.bytes.len(), next.marked) == (run[0].bytes.len(), run[0].marked);
+            let Some(asks_for_ack) = expected.accept(&next.bytes).filter(|_| is_alike) else {
+                break;
+            };
+            run.extend(port.inbox.pop_front());
+            template.take_if(|_| asks_for_ack);
+        }
+        run
     }
 
     fn admits(&mut self, flight: &Flight) -> bool {

@@ -90,7 +90,7 @@ def test_ubuntus_kernel_is_built_for(package, system, tmp_path):
     ("options", "reason"),
     [
         ({}, "packages are missing. Run: apt install linux-lib-rust-7.3.0-5-generic\n"),
-        ({"RPS": None}, "Linux 7.3.0-5-generic lacks CONFIG_RPS, which rust_rxe needs\n"),
+        ({"CRC32": None}, "Linux 7.3.0-5-generic lacks CONFIG_CRC32, which rust_rxe needs\n"),
     ],
 )
 def test_ubuntus_kernel_is_passed_over_with_the_reason(package, system, tmp_path, options, reason):

@@ -15,14 +15,14 @@ use super::{
 use crate::transport::{
     context::{
         Context,
-        Sent,
         Stop, //
     },
     Attributes,
     Counter,
     Failure,
     Host,
-    Instant, //
+    Instant,
+    Sender, //
 };
 
 /// For how many packets after a loss the path counts as one that loses them.
@@ -116,9 +116,9 @@ impl Recovery {
             .is_some_and(|repair| repair.method != Method::Responses)
     }
 
-    /// Whether the answer to the packet that ends at `end` finishes a repair.
-    pub(super) fn awaits(&self, end: Sequence) -> bool {
-        self.repair.is_some_and(|repair| repair.end == end)
+    /// The end of the packet whose answer finishes a repair.
+    pub(super) fn repair_end(&self) -> Option<Sequence> {
+        self.repair.map(|repair| repair.end)
     }
 
     /// The end of a selective repair of requests, if there are later ones for the peer to hold.
@@ -135,8 +135,8 @@ impl Requester {
         if self.acked < self.sent {
             self.window.halve(self.acked, self.sent);
             self.note_loss();
-            let patience = self.patience();
-            self.timers.hasten_probe(now, patience);
+            let probe_timeout = self.probe_timeout();
+            self.timers.hasten_probe(now, probe_timeout);
         }
     }
 
@@ -149,8 +149,8 @@ impl Requester {
     ) {
         if self.needs_page {
             self.needs_page = host.is_fetching();
-            let patience = self.patience();
-            self.timers.excuse(now, patience, attributes);
+            let probe_timeout = self.probe_timeout();
+            self.timers.excuse(now, probe_timeout, attributes);
         }
         match self.timers.expire(now, attributes) {
             None => return,
@@ -167,7 +167,7 @@ impl Requester {
                 host.count(Counter::Retries);
                 self.window.restart();
                 self.peer.end_stretch();
-                self.round_trip.forget();
+                self.rtt.forget();
                 if !self.peer.acks_on_request() {
                     // Going back may draw no word from such a peer, so a probe has to follow.
                     self.timers.restart_probes();
@@ -180,8 +180,8 @@ impl Requester {
                 self.queue.fail_now(0, failure);
             }
         }
-        let patience = self.patience();
-        self.timers.arm_probe(now, patience);
+        let probe_timeout = self.probe_timeout();
+        self.timers.arm_probe(now, probe_timeout);
     }
 
     /// Drops every plan, and goes back to the oldest packet that is not done.
@@ -193,7 +193,7 @@ impl Requester {
             recovery.probe_oldest,
             recovery.probe_newest,
         ) = (false, false, false);
-        self.round_trip.cancel();
+        self.rtt.cancel();
         self.peer.note_duplicates(self.sent);
         self.rewind();
     }
@@ -275,8 +275,8 @@ impl Requester {
             needless: false,
             streak,
         });
-        let patience = self.patience();
-        self.timers.arm_probe(cx.now, patience);
+        let probe_timeout = self.probe_timeout();
+        self.timers.arm_probe(cx.now, probe_timeout);
     }
 
     /// Ends the repair that `acked` has passed, and learns from how it went.
@@ -291,10 +291,10 @@ impl Requester {
         // A repair that had to wait in a queue shows that a full queue lost the packet. One that
         // was needless, after reordering, ends sooner than any round trip.
         let took = now.since(repair.began);
-        if !repair.needless && self.round_trip.smoothed() != 0 {
-            self.round_trip.smooth(took.max(1));
+        if !repair.needless && self.rtt.smoothed() != 0 {
+            self.rtt.smooth(took.max(1));
         }
-        if took > self.round_trip.unqueued() {
+        if took > self.rtt.unqueued() {
             self.window.shrink(repair.start, self.sent);
         }
         if repair.method == Method::Requests && acked > repair.end {
@@ -305,7 +305,7 @@ impl Requester {
 
     /// Sends the packets of a repair and of a probe.
     #[inline]
-    pub(super) fn resend(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    pub(super) fn resend(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         self.send_probe(cx)?;
         while let Some(mut repair) = self.recovery.repair {
             let start = repair.next.max(self.acked);
@@ -323,7 +323,7 @@ impl Requester {
     #[inline]
     pub(super) fn ask_before_failure(
         &mut self,
-        cx: &mut Context<'_, impl Host>,
+        cx: &mut Context<'_, impl Sender>,
     ) -> Result<(), Stop> {
         if self.queue.is_stopped_at(self.cursor.index) && self.has_unasked_request() {
             let end = self.cursor.first;
@@ -339,7 +339,7 @@ impl Requester {
         start: Sequence,
         limit: Sequence,
         ask: bool,
-        cx: &mut Context<'_, impl Host>,
+        cx: &mut Context<'_, impl Sender>,
     ) -> Result<Sequence, Stop> {
         let entry = self.queue.find(start, cx);
         let Some(entry) = entry.filter(|entry| !self.queue.is_stopped_at(entry.index)) else {
@@ -353,10 +353,7 @@ impl Requester {
             // The peer may not have seen this READ, and must not take it for a shorter one.
             self.reply_end(start)
         };
-        Ok(match self.transmit(&entry, start, end, ask, cx)? {
-            Sent::Yes => end,
-            Sent::Denied | Sent::Failed(_) => limit,
-        })
+        Ok(self.transmit(&entry, start, end, ask, cx)?.unwrap_or(limit))
     }
 
     fn has_gap(&self) -> bool {
@@ -372,7 +369,7 @@ impl Requester {
         self.recovery.lossy_until = self.sent.plus(LOSSY_PACKETS);
         // A missing response does not delay those after it.
         if self.acked >= self.executed {
-            self.round_trip.cancel();
+            self.rtt.cancel();
         }
     }
 }

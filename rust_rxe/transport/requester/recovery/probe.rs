@@ -13,14 +13,15 @@ use crate::transport::{
         Stop, //
     },
     time::MILLISECOND,
-    Host, //
+    Host,
+    Sender, //
 };
 
 /// The least wait on a path without loss, where silence is most likely a busy CPU.
-const CLEAN_PATIENCE: u64 = 20 * MILLISECOND;
+const MIN_CLEAN_PROBE_TIMEOUT: u64 = 20 * MILLISECOND;
 
 /// The least wait on a path that loses packets.
-const LOSSY_PATIENCE: u64 = MILLISECOND;
+const MIN_LOSSY_PROBE_TIMEOUT: u64 = MILLISECOND;
 
 /// Two silences within this many packets count as a loss. Lone messages never draw a NAK.
 const SILENCE_PACKETS: u32 = 128;
@@ -28,14 +29,14 @@ const SILENCE_PACKETS: u32 = 128;
 impl Requester {
     /// How long to wait for an answer before the first probe. Without a round trip to go by, a probe
     /// could still be on its way when the connection ends, and be executed by the next.
-    pub(in crate::transport::requester) fn patience(&self) -> Option<u64> {
-        let twice = self.round_trip.smoothed().saturating_mul(2);
+    pub(in crate::transport::requester) fn probe_timeout(&self) -> Option<u64> {
+        let twice = self.rtt.smoothed().saturating_mul(2);
         if twice == 0 {
             None
         } else if self.is_lossy() {
-            Some(twice.max(LOSSY_PATIENCE))
+            Some(twice.max(MIN_LOSSY_PROBE_TIMEOUT))
         } else {
-            Some(twice.max(self.round_trip.bound()).max(CLEAN_PATIENCE))
+            Some(twice.max(self.rtt.bound()).max(MIN_CLEAN_PROBE_TIMEOUT))
         }
     }
 
@@ -52,7 +53,7 @@ impl Requester {
         }
         if self.is_lossy() {
             // On a clean path the answer is only late, and that is worth measuring.
-            self.round_trip.cancel();
+            self.rtt.cancel();
         }
         self.peer.note_duplicates(self.sent);
         // A shallow queue cuts off the same tail of each burst. So bursts take turns with lone
@@ -85,7 +86,7 @@ impl Requester {
     }
 
     #[inline]
-    pub(super) fn send_probe(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
+    pub(super) fn send_probe(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         if let (true, Some(skipped)) = (self.recovery.probe_oldest, self.recovery.probe_message) {
             self.probe_message(skipped, cx);
         }

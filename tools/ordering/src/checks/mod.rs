@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod kick;
 mod last_word;
-mod note;
+
 mod remote;
 mod ring;
 

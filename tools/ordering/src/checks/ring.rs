@@ -6,16 +6,15 @@
 
 use super::race;
 use crate::{
-    abi::ring::{CONSUMER, PRODUCER, SLOTS},
-    abstractions::memory::Shared,
-    context::UserContext,
+    abstractions::memory::{Shared, CONSUMER, PRODUCER, SLOTS},
+    mappings::Mappings,
     ring::{End, Ring},
     sync::{
         atomic::{Acquire, Atomic, Relaxed, Release},
         Arc,
     },
 };
-use std::{mem::MaybeUninit, rc::Rc};
+use std::rc::Rc;
 
 const ENTRIES: [u8; 3] = [1, 2, 3];
 
@@ -46,7 +45,7 @@ impl Process {
 }
 
 fn ring(end: End) -> (Ring, Rc<Process>) {
-    let context = UserContext::default();
+    let context = Mappings::default();
     let ring = Ring::new(&context, end, 1, 1).unwrap();
     (ring, Rc::new(Process(context.0.take().unwrap())))
 }
@@ -65,9 +64,11 @@ fn requests_arrive_whole() {
     loom::model(|| {
         let (mut ring, process) = ring(End::Consumer);
         let mut fetch = || {
-            let entry = ring.peek(0, &mut [MaybeUninit::uninit()])?[0];
+            let mut entry = [0];
+            ring.peek(0)?.read(&mut entry);
             ring.advance(1);
-            Some(entry)
+            ring.publish();
+            Some(entry[0])
         };
         let (_, fetched) = race(
             &process,
@@ -85,7 +86,7 @@ fn completions_arrive_whole() {
         let (polled, _) = race(
             &process,
             |process| ENTRIES.map(|_| retry(|| process.poll())),
-            |_| ENTRIES.map(|entry| retry(|| ring.push(&[entry]))),
+            |_| ENTRIES.map(|entry| retry(|| ring.push(&[entry]).map(|()| ring.publish()))),
         );
         assert_eq!(polled, ENTRIES);
     });

@@ -4,7 +4,7 @@
 
 use crate::{hex, random_bytes};
 use protocol::wire::{
-    pad_len, peek_destination, Header, Opcode, Packet, ParseError, Psn, Qpn, Refusal, Syndrome,
+    pad_len, peek_destination, Header, NakCode, Opcode, Packet, ParseError, Psn, Qpn, Syndrome,
 };
 
 fn header(opcode: u8) -> Header {
@@ -127,9 +127,9 @@ fn every_kind_of_syndrome() {
         (Syndrome::Ack(3), "03"),
         (Syndrome::NotReady(12), "2c"),
         (Syndrome::Sequence, "60"),
-        (Syndrome::Refused(Refusal::InvalidRequest), "61"),
-        (Syndrome::Refused(Refusal::Access), "62"),
-        (Syndrome::Refused(Refusal::Operation), "63"),
+        (Syndrome::Refused(NakCode::InvalidRequest), "61"),
+        (Syndrome::Refused(NakCode::Access), "62"),
+        (Syndrome::Refused(NakCode::Operation), "63"),
         (Syndrome::Reserved(0x64), "64"),
         (Syndrome::Reserved(0x80), "80"),
     ] {

@@ -12,7 +12,7 @@ mod wqe;
 
 use self::{requester::Requester, responder::Responder};
 use protocol::{
-    transport::{Attributes, Denied, Host, MemoryError, Payload, Progress, State, TransmitError},
+    transport::{Attributes, Denied, MemoryError, Payload, Progress, Sender, State, TransmitError},
     wire::{Header, Kind, Opcode, Packet, Position, Psn, Service, Trailer, DEFAULT_PKEY},
 };
 
@@ -71,7 +71,7 @@ impl StrictQp {
         timers.into_iter().flatten().min().filter(|_| !self.failed)
     }
 
-    pub(crate) fn receive(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Host) {
+    pub(crate) fn receive(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Sender) {
         let header = &packet.header;
         if self.failed || header.is_congestion_notification() {
             return;
@@ -86,7 +86,7 @@ impl StrictQp {
         }
     }
 
-    pub(crate) fn run(&mut self, now: u64, mut budget: u32, host: &mut impl Host) -> Progress {
+    pub(crate) fn run(&mut self, now: u64, mut budget: u32, host: &mut impl Sender) -> Progress {
         if !self.failed {
             self.responder.run(now, &mut budget, host);
             self.requester.run(now, &mut budget, host);
@@ -108,9 +108,9 @@ fn opcode(kind: Kind, position: Position, trailer: Trailer) -> Opcode {
     Opcode::new(Service::Reliable, kind, position, trailer).expect("RC has no such opcode")
 }
 
-fn transmit(host: &mut impl Host, header: &Header, payload: Payload) -> Result<(), Denied> {
-    match host.transmit(header, payload) {
-        Ok(()) => Ok(()),
+fn transmit(host: &mut impl Sender, header: &Header, payload: Payload) -> Result<(), Denied> {
+    match host.transmit(header, payload, 1) {
+        Ok(_) => Ok(()),
         Err(TransmitError::Memory(error)) => Err(denied(error)),
         Err(error) => panic!("a strict peer's host cannot transmit: {error:?}"),
     }

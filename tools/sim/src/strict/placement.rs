@@ -4,8 +4,8 @@
 
 use super::denied;
 use protocol::{
-    transport::{Denied, Extra, Host, ReceiveCompletion, Right, Status, Target},
-    wire::{Header, Kind, Mtu, Packet, Position, Trailer},
+    transport::{Denied, Extra, ReceiveCompletion, Right, Sender, Status, Target},
+    wire::{Header, Kind, Mtu, Packet, Payloads, Position, Trailer},
 };
 
 /// Why a request that keeps to the protocol is not executed.
@@ -36,7 +36,7 @@ impl Placement {
         &mut self,
         packet: &Packet<'_>,
         mtu: Mtu,
-        host: &mut impl Host,
+        host: &mut impl Sender,
     ) -> Result<(), Rejection> {
         let header = &packet.header;
         let (kind, position) = (header.code.kind(), header.code.position());
@@ -79,7 +79,8 @@ impl Placement {
             }
         };
         if length > 0 {
-            host.place(target, packet.payload).map_err(denied)?;
+            host.place(target, Payloads::of(packet.payload))
+                .map_err(denied)?;
         }
 
         self.message = (!position.ends()).then_some((first, placed));
@@ -89,7 +90,7 @@ impl Placement {
         Ok(())
     }
 
-    pub(super) fn flush(&mut self, host: &mut impl Host) {
+    pub(super) fn flush(&mut self, host: &mut impl Sender) {
         while std::mem::take(&mut self.has_receive) || host.fetch_receive().is_some() {
             host.complete_receive(ReceiveCompletion {
                 status: Status::Flushed,
@@ -102,7 +103,12 @@ impl Placement {
         }
     }
 
-    fn complete(&mut self, last: &Header, length: u32, host: &mut impl Host) -> Result<(), Denied> {
+    fn complete(
+        &mut self,
+        last: &Header,
+        length: u32,
+        host: &mut impl Sender,
+    ) -> Result<(), Denied> {
         let extra = match last.code.trailer() {
             Trailer::None => Extra::None,
             Trailer::Immediate => Extra::Immediate(last.trailer),

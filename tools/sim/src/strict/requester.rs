@@ -5,8 +5,8 @@
 use super::{denied, transmit, wqe::Wqe};
 use crate::MICROSECOND;
 use protocol::{
-    transport::{Attributes, Denied, Host, Operation, SendCompletion, Status, Target},
-    wire::{rnr_delay_us, Kind, Packet, Psn, Refusal, Syndrome},
+    transport::{Attributes, Denied, Operation, SendCompletion, Sender, Status, Target},
+    wire::{rnr_delay_us, Kind, NakCode, Packet, Payloads, Psn, Syndrome},
 };
 use std::collections::VecDeque;
 
@@ -78,7 +78,7 @@ impl Requester {
         }
     }
 
-    pub(super) fn receive(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Host) {
+    pub(super) fn receive(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Sender) {
         let header = &packet.header;
         let at = self.acked + u64::from(header.psn.since(self.psn(self.acked)));
         let is_acknowledge = header.code.kind() == Kind::Acknowledge;
@@ -111,11 +111,11 @@ impl Requester {
                 }
             }
             Syndrome::NotReady(timer) => self.wait_for_receive(timer, now, host),
-            Syndrome::Refused(refusal) => {
-                let status = match refusal {
-                    Refusal::InvalidRequest => Status::RemoteInvalidRequest,
-                    Refusal::Access => Status::RemoteAccess,
-                    Refusal::Operation => Status::RemoteOperation,
+            Syndrome::Refused(code) => {
+                let status = match code {
+                    NakCode::InvalidRequest => Status::RemoteInvalidRequest,
+                    NakCode::Access => Status::RemoteAccess,
+                    NakCode::Operation => Status::RemoteOperation,
                 };
                 self.fail(status, host);
             }
@@ -124,7 +124,7 @@ impl Requester {
         }
     }
 
-    pub(super) fn run(&mut self, now: u64, budget: &mut u32, host: &mut impl Host) {
+    pub(super) fn run(&mut self, now: u64, budget: &mut u32, host: &mut impl Sender) {
         match self.timer {
             Timer::Rnr(deadline) if deadline > now => return,
             Timer::Rnr(_) => self.timer = Timer::Stopped,
@@ -147,7 +147,7 @@ impl Requester {
         }
     }
 
-    pub(super) fn flush(&mut self, host: &mut impl Host) {
+    pub(super) fn flush(&mut self, host: &mut impl Sender) {
         self.begun.extend(self.waiting.take());
         while !self.begun.is_empty() {
             self.complete(Status::Flushed, host);
@@ -162,14 +162,14 @@ impl Requester {
         self.first_psn.plus(at as u32)
     }
 
-    fn fetch(&mut self, host: &mut impl Host) -> Option<Wqe> {
+    fn fetch(&mut self, host: &mut impl Sender) -> Option<Wqe> {
         let request = host.fetch_send(*self.free_slots.last()?)?;
         let slot = self.free_slots.pop()?;
         Some(Wqe::new(slot, request, self.sent, self.attributes.path_mtu))
     }
 
     /// Begins the next request, if there is one and the ordering rules allow it.
-    fn begin_next(&mut self, host: &mut impl Host) -> bool {
+    fn begin_next(&mut self, host: &mut impl Sender) -> bool {
         if self.begun.back().is_some_and(|wqe| wqe.error.is_some()) {
             return false;
         }
@@ -200,7 +200,7 @@ impl Requester {
     }
 
     /// Sends the packet at the cursor, which belongs to the request at `index`.
-    fn send(&mut self, index: usize, now: u64, host: &mut impl Host) {
+    fn send(&mut self, index: usize, now: u64, host: &mut impl Sender) {
         let psn = self.psn(self.cursor);
         let wqe = &mut self.begun[index];
         let (mut header, payload) = wqe.packet(self.cursor, psn, &self.attributes);
@@ -221,14 +221,14 @@ impl Requester {
     }
 
     /// Moves over the SENDs and WRITEs before `executed`, up to the first missing response.
-    fn acknowledge(&mut self, executed: u64, now: u64, host: &mut impl Host) {
+    fn acknowledge(&mut self, executed: u64, now: u64, host: &mut impl Sender) {
         while self.acked < executed && !self.failed && !self.begun[0].awaits_response() {
             self.progress(executed.min(self.begun[0].end), now, host);
         }
     }
 
     /// Takes the response that the oldest request waits for.
-    fn place(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Host) {
+    fn place(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Sender) {
         let (wqe, header, mtu) = (&self.begun[0], &packet.header, self.attributes.path_mtu);
         let offset = wqe.offset(self.acked, mtu);
         let word = header.operand.to_ne_bytes();
@@ -253,7 +253,9 @@ impl Requester {
         let slot = wqe.slot;
         let placed = match data {
             [] => Ok(()),
-            _ => host.place(Target::Request { slot, offset }, data),
+            _ => host
+                .place(Target::Request { slot, offset }, Payloads::of(data))
+                .map(drop),
         };
         match placed.map_err(denied) {
             Ok(()) => self.progress(self.acked + 1, now, host),
@@ -261,7 +263,7 @@ impl Requester {
         }
     }
 
-    fn progress(&mut self, acked: u64, now: u64, host: &mut impl Host) {
+    fn progress(&mut self, acked: u64, now: u64, host: &mut impl Sender) {
         self.acked = acked;
         self.cursor = self.cursor.max(acked);
         (self.retries, self.rnr_retries, self.went_back) = (0, 0, false);
@@ -278,7 +280,7 @@ impl Requester {
         }
     }
 
-    fn retry(&mut self, host: &mut impl Host) {
+    fn retry(&mut self, host: &mut impl Sender) {
         if self.retries == self.attributes.retry_count {
             return self.fail(Status::RetryExceeded, host);
         }
@@ -289,7 +291,7 @@ impl Requester {
         }
     }
 
-    fn wait_for_receive(&mut self, timer: u8, now: u64, host: &mut impl Host) {
+    fn wait_for_receive(&mut self, timer: u8, now: u64, host: &mut impl Sender) {
         if let Timer::Rnr(_) = self.timer {
             return;
         }
@@ -304,7 +306,7 @@ impl Requester {
     }
 
     /// Completes the oldest requests, as far as they are done.
-    fn retire(&mut self, host: &mut impl Host) {
+    fn retire(&mut self, host: &mut impl Sender) {
         while let Some(wqe) = self.begun.front().filter(|_| !self.failed) {
             match wqe.error {
                 Some(status) => self.fail(status, host),
@@ -314,12 +316,12 @@ impl Requester {
         }
     }
 
-    fn fail(&mut self, status: Status, host: &mut impl Host) {
+    fn fail(&mut self, status: Status, host: &mut impl Sender) {
         self.complete(status, host);
         self.failed = true;
     }
 
-    fn complete(&mut self, status: Status, host: &mut impl Host) {
+    fn complete(&mut self, status: Status, host: &mut impl Sender) {
         let wqe = self.begun.pop_front().expect("no request has begun");
         let length = wqe.request.length;
         host.complete_send(wqe.slot, SendCompletion { status, length });

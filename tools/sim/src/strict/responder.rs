@@ -9,8 +9,8 @@ use super::{
 };
 use crate::MICROSECOND;
 use protocol::{
-    transport::{Atomic, Attributes, Denied, Flush, Host, Payload, Right},
-    wire::{Header, Kind, Packet, Position, Psn, Refusal, Syndrome, Trailer},
+    transport::{Atomic, Attributes, Denied, Flush, Payload, Right, Sender},
+    wire::{Header, Kind, NakCode, Packet, Position, Psn, Syndrome, Trailer},
 };
 use std::{collections::VecDeque, ops::Range};
 
@@ -76,11 +76,11 @@ impl Responder {
         self.ack_timer
     }
 
-    pub(super) fn flush(&mut self, host: &mut impl Host) {
+    pub(super) fn flush(&mut self, host: &mut impl Sender) {
         self.placement.flush(host);
     }
 
-    pub(super) fn receive(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Host) {
+    pub(super) fn receive(&mut self, packet: &Packet<'_>, now: u64, host: &mut impl Sender) {
         let header = &packet.header;
         match header.psn.since(self.expected) {
             _ if self.refused => {}
@@ -91,7 +91,7 @@ impl Responder {
                 }
                 Err(Rejection::Access) => {
                     self.refused = true;
-                    self.nak(Syndrome::Refused(Refusal::Access));
+                    self.nak(Syndrome::Refused(NakCode::Access));
                 }
             },
             1..Psn::HALF if self.has_sent_nak => {}
@@ -102,7 +102,7 @@ impl Responder {
     }
 
     /// Sends the responses that are due, oldest first, and then an ACK or a NAK.
-    pub(super) fn run(&mut self, now: u64, budget: &mut u32, host: &mut impl Host) {
+    pub(super) fn run(&mut self, now: u64, budget: &mut u32, host: &mut impl Sender) {
         self.ack_timer.take_if(|deadline| *deadline <= now);
         for resource in &mut self.resources {
             resource.send(&self.attributes, budget, host);
@@ -140,7 +140,7 @@ impl Responder {
         &mut self,
         packet: &Packet<'_>,
         now: u64,
-        host: &mut impl Host,
+        host: &mut impl Sender,
     ) -> Result<(), Rejection> {
         let header = &packet.header;
         let psns = if is_message(header) {
@@ -164,7 +164,11 @@ impl Responder {
     }
 
     /// Executes a request that has a response of its own, and returns the packets in that.
-    fn take_resource(&mut self, packet: &Packet<'_>, host: &mut impl Host) -> Result<u32, Denied> {
+    fn take_resource(
+        &mut self,
+        packet: &Packet<'_>,
+        host: &mut impl Sender,
+    ) -> Result<u32, Denied> {
         let request = packet.header;
         let kind = request.code.kind();
         assert!(!self.placement.is_mid_message(), "{kind:?} is out of turn");
@@ -229,7 +233,7 @@ impl Responder {
 }
 
 impl Resource {
-    fn send(&mut self, attributes: &Attributes, budget: &mut u32, host: &mut impl Host) {
+    fn send(&mut self, attributes: &Attributes, budget: &mut u32, host: &mut impl Sender) {
         while *budget > 0 {
             let (index, whole) = if let Some(index) = self.unsent.next() {
                 (index, 0..self.packets)
@@ -267,7 +271,7 @@ fn is_message(header: &Header) -> bool {
 }
 
 /// Does all that a request asks for but the reading. Returns the earlier value of an atomic's word.
-fn perform(packet: &Packet<'_>, host: &mut impl Host) -> Result<u64, Denied> {
+fn perform(packet: &Packet<'_>, host: &mut impl Sender) -> Result<u64, Denied> {
     let header = &packet.header;
     let (rkey, address, length) = (header.rkey, header.address, header.length);
     match header.code.kind() {

@@ -4,13 +4,13 @@
 
 use super::opcode;
 use protocol::{
-    transport::{Atomic, Attributes, Extra, Operation, Payload, SendRequest, Status},
+    transport::{Atomic, Attributes, Extra, Operation, Payload, SendWqe, Status},
     wire::{Header, Kind, Mtu, Position, Psn, Trailer},
 };
 
 pub(super) struct Wqe {
     pub(super) slot: usize,
-    pub(super) request: SendRequest,
+    pub(super) request: SendWqe,
     /// `None` if it sends nothing.
     pub(super) kind: Option<Kind>,
     /// Its PSNs, counted from the first of the connection.
@@ -21,7 +21,7 @@ pub(super) struct Wqe {
 }
 
 impl Wqe {
-    pub(super) fn new(slot: usize, request: SendRequest, start: u64, mtu: Mtu) -> Self {
+    pub(super) fn new(slot: usize, request: SendWqe, start: u64, mtu: Mtu) -> Self {
         let whole = mtu.packets(request.length);
         let (kind, psns) = match request.operation {
             Operation::Send(_) => (Some(Kind::Send), whole),

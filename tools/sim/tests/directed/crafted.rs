@@ -5,7 +5,7 @@
 use crate::*;
 use protocol::{
     transport::{Counter, Event, ReplySlot, State},
-    wire::{Header, Opcode, Refusal, Syndrome},
+    wire::{Header, NakCode, Opcode, Syndrome},
 };
 use sim::{
     endpoint::{number, Endpoint},
@@ -196,7 +196,7 @@ fn packets_that_break_a_message_are_invalid_requests() {
         let nak = (
             0x11,
             packets.len() as u32 - 1,
-            Syndrome::Refused(Refusal::InvalidRequest),
+            Syndrome::Refused(NakCode::InvalidRequest),
         );
         assert_eq!(answers(&mut endpoint), [nak], "{packets:?}");
         assert_eq!(endpoint.host.events[0], Event::InvalidRequest);
@@ -269,7 +269,7 @@ fn a_late_response_does_not_shorten_the_round_trip() {
     let mut endpoint = reading(1);
     respond(&mut endpoint, &[0, 2, 1], 8 * MILLISECOND);
     assert_eq!(endpoint.host.counter(Counter::Retries), 1);
-    assert_eq!(endpoint.qp.statistics().round_trip_ns, 8 * MILLISECOND);
+    assert_eq!(endpoint.qp.statistics().rtt_ns, 8 * MILLISECOND);
 }
 
 #[test]
@@ -279,7 +279,7 @@ fn the_round_trip_is_measured_while_a_response_is_missing() {
     endpoint.post(request(READ, 4 * MTU), Some(0));
     endpoint.run(8 * MILLISECOND, 64);
     respond(&mut endpoint, &[4], 20 * MILLISECOND);
-    assert!(endpoint.qp.statistics().round_trip_ns > 8 * MILLISECOND);
+    assert!(endpoint.qp.statistics().rtt_ns > 8 * MILLISECOND);
 }
 
 #[test]

@@ -3,9 +3,7 @@
 //! The state machine and its events.
 
 use crate::*;
-use protocol::transport::{
-    Atomic, Counter, Event, Failure, Progress, ReplySlot, SendRequest, State,
-};
+use protocol::transport::{Atomic, Counter, Event, Failure, Progress, ReplySlot, SendWqe, State};
 use sim::MILLISECOND;
 
 #[test]
@@ -45,7 +43,7 @@ fn sqd_finishes_what_has_begun_and_begins_nothing() {
 fn sqd_drains_a_request_that_left_its_ack_to_the_next() {
     let mut world = pair_with(|config| config.attributes.timeout = 0);
     world.budget = 1;
-    let unsignalled = SendRequest {
+    let unsignalled = SendWqe {
         signalled: false,
         ..request(WRITE, 8)
     };
@@ -62,7 +60,7 @@ fn sqd_drains_a_request_that_left_its_ack_to_the_next() {
 #[test]
 fn a_request_that_left_its_ack_to_one_that_fails_still_completes() {
     let mut world = pair_with(|config| config.attributes.timeout = 0);
-    let unsignalled = SendRequest {
+    let unsignalled = SendWqe {
         signalled: false,
         ..request(WRITE, 8)
     };
@@ -108,7 +106,7 @@ fn a_failure_from_the_host_is_fatal_once() {
     endpoint
         .qp
         .fail(Failure::CompletionQueueOverflow, &mut endpoint.host);
-    endpoint.qp.fail(Failure::RingCorrupt, &mut endpoint.host);
+    endpoint.qp.fail(Failure::Bind, &mut endpoint.host);
     assert_eq!(
         endpoint.host.events,
         [Event::Fatal, Event::LastReceiveReached]

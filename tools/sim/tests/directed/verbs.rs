@@ -4,7 +4,7 @@
 
 use crate::*;
 use protocol::{
-    transport::{Atomic, Counter, Flush, SendRequest, MAX_MESSAGE},
+    transport::{Atomic, Counter, Flush, SendWqe, MAX_MESSAGE},
     wire::Mtu,
 };
 use sim::{host::DISPOSABLE_KEYS, MILLISECOND};
@@ -89,7 +89,7 @@ fn a_batch_gets_one_ack_that_counts_its_messages() {
 #[test]
 fn only_the_last_of_some_unsignalled_requests_asks_for_an_ack() {
     let mut world = pair();
-    let unsignalled = SendRequest {
+    let unsignalled = SendWqe {
         signalled: false,
         ..request(WRITE, 64)
     };
@@ -124,7 +124,7 @@ fn a_peer_that_exceeds_max_dest_rd_atomic_only_waits() {
 fn a_fence_waits_for_earlier_reads() {
     let mut world = pair();
     world.post(READ, 8);
-    let fenced = SendRequest {
+    let fenced = SendWqe {
         fenced: true,
         ..request(WRITE, 8)
     };
@@ -179,7 +179,7 @@ fn an_idle_queue_pair_has_no_deadline() {
     world.run_until(MILLISECOND);
     assert!(world.is_idle());
     let statistics = world.endpoints[0].qp.statistics();
-    assert_eq!(statistics.round_trip_ns, 102 * MICROSECOND);
+    assert_eq!(statistics.rtt_ns, 102 * MICROSECOND);
     assert_eq!(world.endpoints[0].qp.send_psn(), FIRST.plus(1));
 }
 

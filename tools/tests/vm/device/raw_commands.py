@@ -7,7 +7,7 @@ import ipaddress
 import os
 import struct
 
-_POST_SEND, _ATTACH_MCAST, _DETACH_MCAST = 28, 30, 31
+_ALLOC_PD, _POST_SEND, _ATTACH_MCAST, _DETACH_MCAST = 3, 28, 30, 31
 
 
 class RawQp:
@@ -33,3 +33,10 @@ class RawQp:
     def set_membership(self, group, joined):
         body = ipaddress.IPv6Address(group).packed + struct.pack("II", self._handle, 0)
         self._command(_ATTACH_MCAST if joined else _DETACH_MCAST, body)
+
+    def allocate_pd(self, driver_input):
+        """Returns the eight bytes of room, first ones, that it gives the driver for a response."""
+        response = ctypes.create_string_buffer(b"\xff" * 12, 12)
+        body = struct.pack("Q", ctypes.addressof(response)) + driver_input
+        self._command(_ALLOC_PD, body, response_words=3)
+        return response.raw[4:]

@@ -181,20 +181,21 @@ def test_a_held_packet_is_executed_in_order(scripted):
 
 def test_the_packets_that_a_qp_holds_are_bounded(scripted):
     end = scripted.endpoint()
-    before = scripted.device.counter("rx_hold_overflow")
     scripted.inject.send(write(end, ack=True))
     scripted.expect_ack(0)
-    psns = iter(range(2, 1 << 16))
-
-    def overflowed():
-        scripted.inject.send_aggregate(
-            [packet(Op.SEND_MIDDLE, end.qpn, next(psns), bytes(1024)) for _ in range(60)]
+    # All are near enough to be held, and are sent well within the second for which they are.
+    batches = [
+        scripted.inject.aggregate(
+            [packet(Op.SEND_MIDDLE, end.qpn, psn, bytes(4)) for psn in range(first, first + 60)]
         )
-        return scripted.device.counter("rx_hold_overflow") > before
-
-    held = scripted.device.counter("rx_held_packets")
-    wait_until(overflowed, "the hold to overflow", timeout=60)
-    assert scripted.device.counter("rx_held_packets") > held
+        for first in range(2, 1202, 60)
+    ]
+    before = scripted.device.counters()
+    for batch in batches:
+        scripted.inject.send_frame(batch)
+    wait_until(lambda: scripted.device.changes(before).get("rcvd_pkts") == 1200, "the packets")
+    changes = scripted.device.changes(before)
+    assert (changes["rx_held_packets"], changes["rx_hold_overflow"]) == (1024, 176)
 
 
 def test_a_misaligned_atomic_is_refused(scripted):

@@ -4,6 +4,7 @@
 import contextlib
 import ctypes
 import random
+import struct
 import threading
 from pathlib import Path
 
@@ -122,6 +123,7 @@ def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
 def test_rings_show_nothing_of_the_kernels(pair):
     a, rings = endpoint_with_rings(pair.a)
     assert not any(any(ring[8:]) for ring in rings)
+    cqes, *work_queues = rings
 
     b = Endpoint(pair.b)
     connect(a, b)
@@ -131,8 +133,34 @@ def test_rings_show_nothing_of_the_kernels(pair):
     a.post_recv(8)
     a.modify(e.IBV_QP_STATE, qp_state=e.IBV_QPS_ERR)
     a.poll()
-    words = {word for ring in rings for word in ring.cast("Q")}
-    assert not [hex(word) for word in words if word >> 48 == 0xFFFF]
+
+    def cqe(wr_id, opcode, length=3000, status=e.IBV_WC_SUCCESS):
+        return struct.pack("Q8I2H4B16x", wr_id, status, opcode, 0, length, 0, a.qpn, *[0] * 6, 1, 0)
+
+    opcodes = (e.IBV_WC_RDMA_WRITE, e.IBV_WC_RDMA_READ, e.IBV_WC_SEND, e.IBV_WC_RECV)
+    expected = b"".join(cqe(wr_id, opcode) for opcode in opcodes for wr_id in range(4))
+    expected += cqe(0, e.IBV_WC_RECV, 0, e.IBV_WC_WR_FLUSH_ERR)
+    assert bytes(cqes[SLOTS:]).rstrip(b"\0") == expected.rstrip(b"\0")
+    work_queues.sort(key=lambda ring: ring[PRODUCER])
+    for ring, used in zip((cqes, *work_queues), (17, 5, 12), strict=True):
+        header = {PRODUCER // 4: used, CONSUMER // 4: used}
+        assert {
+            at: word for at, word in enumerate(ring[:SLOTS].cast("I")) if word and at > 1
+        } == header
+    # Each word of a WQE is one of the process's own, or a half of one of its addresses.
+    offsets = range(0, 4 * 3000, 3000)
+    addresses = [end.address + offset for end in (a, b) for offset in offsets]
+    own = {half for address in addresses for half in divmod(address, 1 << 32)}
+    own |= {*range(16), 3000, a.mr.lkey, b.rkey}
+    for ring in work_queues:
+        assert set(ring[SLOTS:].cast("I")) <= own
+
+
+def test_unknown_input_is_refused_and_unused_room_is_zeroed(pair):
+    raw = RawQp(Endpoint(pair.a))
+    assert raw.allocate_pd(bytes(8)) == bytes(8)
+    with pytest.raises(OSError, match="Operation not supported"):
+        raw.allocate_pd(bytes(7) + b"\1")
 
 
 QP_ATTRIBUTES = {

@@ -213,8 +213,14 @@ class Injector:
     def send_datagram(self, raw):
         self._socket.send(bytes(10) + self._ethernet + raw)
 
-    def send_aggregate(self, transports, id_step=1, damaged=None):
-        """Sends packets of one length (the last may be shorter) as a single GSO frame.
+    def send_aggregate(self, transports, **options):
+        self.send_frame(self.aggregate(transports, **options))
+
+    def send_frame(self, frame):
+        self._socket.send(frame)
+
+    def aggregate(self, transports, id_step=1, damaged=None):
+        """Packets of one length (the last may be shorter) as a single GSO frame.
 
         The packet at index `damaged` gets a wrong ICRC.
         """
@@ -235,4 +241,4 @@ class Injector:
         offload = struct.pack(
             "<BBHHHH", _NEEDS_CHECKSUM, _GSO_UDP_L4, end, len(segments[0]), end - _UDP, 6
         )
-        self._socket.send(offload + self._ethernet + start + payload)
+        return offload + self._ethernet + start + payload

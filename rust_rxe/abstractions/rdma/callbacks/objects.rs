@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Contexts, protection domains and address handles.
+
+use super::allocation::provider;
+use crate::abstractions::{
+    bindings,
+    memory::MappingRequest,
+    rdma::{
+        address::Address,
+        provider::{
+            AddressHandle,
+            Context,
+            ProtectionDomain,
+            Provider, //
+        },
+        slot::Slot,
+        user::{
+            no_udata,
+            UserData, //
+        },
+    },
+    to_errno, //
+};
+use kernel::{
+    mm::virt::VmaNew,
+    prelude::*, //
+};
+
+pub(super) type AhSlot<P> = Slot<bindings::ib_ah, (Address, <P as Provider>::Ah)>;
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    to_errno(|| unsafe {
+        no_udata(udata)?;
+        P::Context::new(provider((*context).device)).map(|value| Slot::fill(context, value))
+    })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn dealloc_ucontext<P: Provider>(context: *mut bindings::ib_ucontext) {
+    // SAFETY: By the contract of an operation.
+    unsafe { Slot::<_, P::Context>::destroy(context) };
+}
+
+/// Having this operation lets the core remove a device while its files are open. There is nothing
+/// to do, as mappings hold their own pages.
+pub(super) extern "C" fn disassociate_ucontext(_: *mut bindings::ib_ucontext) {}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn mmap<P: Provider>(
+    context: *mut bindings::ib_ucontext,
+    vma: *mut bindings::vm_area_struct,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    to_errno(|| unsafe {
+        Slot::<_, P::Context>::get(context).map(MappingRequest(VmaNew::from_raw(vma.cast())))
+    })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    to_errno(|| unsafe {
+        no_udata(udata)?;
+        P::Pd::new(provider((*pd).device)).map(|value| Slot::fill(pd, value))
+    })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn dealloc_pd<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    _: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    unsafe { Slot::<_, P::Pd>::destroy(pd) };
+    0
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn create_ah<P: Provider>(
+    ah: *mut bindings::ib_ah,
+    attributes: *mut bindings::rdma_ah_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    to_errno(|| {
+        // SAFETY: By the contract of an operation.
+        let (pd, address, user) = unsafe {
+            let address = Address::from_raw(&*(*attributes).ah_attr)?;
+            (
+                Slot::get((*ah).pd),
+                address,
+                UserData::without_input(udata)?,
+            )
+        };
+        let value = P::Ah::new(pd, address, user.as_ref())?;
+        // SAFETY: By the contract of an operation.
+        unsafe { AhSlot::<P>::fill(ah, (address, value)) };
+        Ok(())
+    })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn query_ah<P: Provider>(
+    ah: *mut bindings::ib_ah,
+    attributes: *mut bindings::rdma_ah_attr,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    unsafe { attributes.write(AhSlot::<P>::get(ah).0.to_raw()) };
+    0
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn destroy_ah<P: Provider>(ah: *mut bindings::ib_ah, _: u32) -> c_int {
+    // SAFETY: By the contract of an operation.
+    unsafe { AhSlot::<P>::destroy(ah) };
+    0
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The keys of a device.
+//!
+//! The upper 24 bits of a key name an object, and are drawn at random. The lower 8 start at random
+//! too, and belong to the consumer, who changes them at each bind or fast registration.
+
+use super::{
+    region::Mr,
+    window::Mw, //
+};
+use crate::abstractions::{
+    random_u32,
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use crate::driver::table::{
+    Claim,
+    Table, //
+};
+use core::{
+    iter,
+    mem, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+const TAG_BITS: u32 = 8;
+const TAG_MASK: u32 = (1 << TAG_BITS) - 1;
+
+/// How many freed indices are kept out of use.
+const QUARANTINE: usize = 256;
+
+/// At most an eighth of the indices are in use, so this many draws do not all fail.
+const DRAWS: usize = 64;
+
+/// The part of `key` that names its object.
+pub(super) fn index_of(key: u32) -> u32 {
+    key >> TAG_BITS
+}
+
+/// `key`, with the consumer's part of `other`.
+pub(super) fn with_tag_of(key: u32, other: u32) -> u32 {
+    key & !TAG_MASK | other & TAG_MASK
+}
+
+/// What a key names.
+#[derive(Clone)]
+pub(crate) enum Keyed {
+    Mr(Arc<Mr>),
+    Mw(Arc<Mw>),
+}
+
+/// The latest indices to be freed. They stay claimed, and name nothing.
+struct Quarantine {
+    claims: KVec<Option<Claim<Keyed>>>,
+    oldest: usize,
+}
+
+/// The keys of a device.
+#[pin_data]
+pub(crate) struct Keys {
+    table: Arc<Table<Keyed>>,
+    #[pin]
+    quarantine: SpinLockBh<Quarantine>,
+}
+
+impl Keys {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let mut claims = KVec::with_capacity(QUARANTINE, GFP_KERNEL)?;
+        for _ in 0..QUARANTINE {
+            claims.push_within_capacity(None)?;
+        }
+        let keys = try_pin_init!(Self {
+            table: Table::new()?,
+            quarantine <- new_spinlock_bh!(Quarantine { claims, oldest: 0 }),
+        });
+        Arc::pin_init(keys, GFP_KERNEL)
+    }
+
+    /// Draws a key whose index is neither zero, nor in use, nor lately freed.
+    pub(crate) fn draw(self: &Arc<Self>) -> Result<Key> {
+        let mut value = 0;
+        let candidates = iter::repeat_with(|| {
+            value = random_u32();
+            u64::from(index_of(value))
+        });
+        let claim = self
+            .table
+            .claim(candidates.take(DRAWS).filter(|&index| index != 0))?;
+        Ok(Key {
+            keys: self.clone(),
+            claim: Some(claim),
+            value,
+        })
+    }
+
+    /// What has the index of `key`, whatever its tag.
+    pub(crate) fn find(&self, key: u32) -> Option<Keyed> {
+        self.table.get(index_of(key).into())
+    }
+}
+
+/// The first key of an object. Dropping it frees the index.
+pub(crate) struct Key {
+    keys: Arc<Keys>,
+    /// `None` only while it is dropped.
+    claim: Option<Claim<Keyed>>,
+    value: u32,
+}
+
+impl Key {
+    pub(crate) fn value(&self) -> u32 {
+        self.value
+    }
+
+    /// Lets look-ups find `object`.
+    pub(crate) fn publish(&self, object: Keyed) {
+        if let Some(claim) = &self.claim {
+            claim.publish(object);
+        }
+    }
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        if let Some(claim) = &self.claim {
+            claim.withdraw();
+        }
+        let mut quarantine = self.keys.quarantine.lock();
+        let oldest = quarantine.oldest;
+        quarantine.oldest = oldest.wrapping_add(1) % QUARANTINE;
+        if let Some(place) = quarantine.claims.get_mut(oldest) {
+            mem::swap(place, &mut self.claim);
+        }
+    }
+}

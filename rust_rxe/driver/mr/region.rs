@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions (MRs).
+
+use super::{
+    keys::index_of,
+    PdId, //
+};
+use crate::abstractions::{
+    compat::atomic::AtomicFlag,
+    memory::OnDemand,
+    rdma::{
+        consumer::{
+            FastPages,
+            RegistrationRequest, //
+        },
+        Access,
+        Advice,
+        Pinned, //
+    },
+    sync::{
+        new_rwlock_bh,
+        RwLockBh, //
+    },
+};
+use crate::transport::Denied;
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+};
+
+/// What a key lets its holder do.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    /// The address by which requests name the first byte.
+    pub(crate) start: u64,
+    pub(crate) length: u64,
+    pub(crate) access: Access,
+}
+
+impl Grant {
+    /// The offset of `address`, if `length` bytes from there are covered, with all of `access`.
+    pub(super) fn check(&self, address: u64, length: u64, access: Access) -> Result<u64, Denied> {
+        let offset = address.checked_sub(self.start).ok_or(Denied)?;
+        let room = self.length.checked_sub(offset).ok_or(Denied)?;
+        (length <= room && self.access.contains(access))
+            .then_some(offset)
+            .ok_or(Denied)
+    }
+}
+
+/// What is behind a region.
+pub(crate) enum Backing {
+    /// Nothing: the region is gone, or only stands for a domain's DMA addresses.
+    None,
+    Pinned(Pinned),
+    /// A mirror, and the address in the process of the region's first byte.
+    OnDemand(Arc<OnDemand>, usize),
+    Fast(Arc<FastPages>),
+}
+
+pub(super) struct State {
+    pub(super) pd: PdId,
+    pub(super) key: u32,
+    /// `None` while the key is invalid.
+    pub(super) grant: Option<Grant>,
+    pub(super) backing: Backing,
+}
+
+/// A memory region.
+#[pin_data]
+pub(crate) struct Mr {
+    /// The region has been deregistered, so its index may name another object.
+    pub(super) is_gone: AtomicFlag,
+    /// How many windows are bound to it. It rises only under the lock of `state`.
+    pub(super) windows: Atomic<u32>,
+    /// Every access holds this for reading, so invalidation waits for them.
+    #[pin]
+    pub(super) state: RwLockBh<State>,
+}
+
+impl Mr {
+    pub(crate) fn new(
+        pd: PdId,
+        key: u32,
+        grant: Option<Grant>,
+        backing: Backing,
+    ) -> Result<Arc<Self>> {
+        let region = pin_init!(Self {
+            is_gone: AtomicFlag::new(false),
+            windows: Atomic::new(0),
+            state <- new_rwlock_bh!(State { pd, key, grant, backing }),
+        });
+        Arc::pin_init(region, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Executes a fast registration.
+    pub(super) fn register(
+        &self,
+        pd: PdId,
+        key: u32,
+        grant: Grant,
+        request: RegistrationRequest<'_>,
+    ) -> Result<(), Denied> {
+        let state = &mut *self.state.write();
+        let (Backing::Fast(pages), None) = (&state.backing, state.grant) else {
+            return Err(Denied);
+        };
+        if state.pd != pd || index_of(key) != index_of(state.key) {
+            return Err(Denied);
+        }
+        pages.register(request, grant.length).map_err(|_| Denied)?;
+        (state.key, state.grant) = (key, Some(grant));
+        Ok(())
+    }
+
+    /// Invalidates a fast registration.
+    pub(super) fn invalidate(&self, pd: PdId, key: u32) -> Result<(), Denied> {
+        let mut state = self.state.write();
+        if state.pd != pd || state.key != key || !matches!(state.backing, Backing::Fast(_)) {
+            return Err(Denied);
+        }
+        state.grant = None;
+        Ok(())
+    }
+
+    /// The mirror of a region that is paged on demand. Dropping it may sleep.
+    pub(super) fn mirror(&self) -> Option<Arc<OnDemand>> {
+        match &self.state.read().backing {
+            Backing::OnDemand(mirror, _) => Some(mirror.clone()),
+            _ => None,
+        }
+    }
+
+    /// Takes a process's advice about `length` bytes at `address`. Sleeps.
+    pub(crate) fn advise(
+        &self,
+        pd: PdId,
+        key: u32,
+        advice: Advice,
+        address: u64,
+        length: u32,
+    ) -> Result {
+        let write = advice == Advice::Write;
+        let state = self.state.read();
+        if state.pd != pd || state.key != key {
+            return Err(ENOENT);
+        }
+        let (Some(grant), Backing::OnDemand(mirror, start)) = (state.grant, &state.backing) else {
+            return Err(EINVAL);
+        };
+        if write && !grant.access.contains(Access::LOCAL_WRITE) {
+            return Err(EPERM);
+        }
+        let offset = grant.check(address, length.into(), Access::NONE);
+        let mut next = start.saturating_add(offset.map_err(|_| EFAULT)? as usize);
+        let (mirror, end) = (mirror.clone(), next.saturating_add(length as usize));
+        drop(state);
+        // Pages that are present cost little to fault later, so that advice needs no action.
+        while next < end && advice != Advice::NoFault {
+            if current!().signal_pending() {
+                return Err(ERESTARTSYS);
+            }
+            next = mirror.fault(next..end, write)?;
+        }
+        Ok(())
+    }
+
+    /// Ends all access to it, unless a window is bound. Sleeps.
+    pub(crate) fn deregister(&self) -> Result {
+        let mut state = self.state.write();
+        if self.windows.load(Relaxed) > 0 {
+            return Err(EBUSY);
+        }
+        state.grant = None;
+        self.is_gone.store(true, Relaxed);
+        let backing = mem::replace(&mut state.backing, Backing::None);
+        // Releasing memory sleeps, and the last reference to the region may be dropped anywhere.
+        drop(state);
+        drop(backing);
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory windows (MWs).
+
+use super::{
+    keys::with_tag_of,
+    Grant,
+    Mr,
+    PdId, //
+};
+use crate::abstractions::{
+    compat::atomic::{
+        decrement,
+        AtomicFlag, //
+    },
+    rdma::Access,
+    sync::{
+        new_rwlock_bh,
+        RwLockBh, //
+    },
+};
+use crate::transport::{
+    Bind,
+    Denied, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
+};
+
+/// The part of a region that a window shows. It keeps the region from being deregistered.
+pub(super) struct Binding {
+    pub(super) region: Arc<Mr>,
+    /// Where the window begins in the region.
+    pub(super) offset: u64,
+    /// The window's own bounds and rights.
+    pub(super) grant: Grant,
+    /// The serial number of the one queue pair that may use a window of type 2.
+    pub(super) qp: Option<u64>,
+}
+
+impl Binding {
+    fn new(region: Arc<Mr>, pd: PdId, qp: Option<u64>, bind: &Bind) -> Result<Self, Denied> {
+        let access = Access::from_bits(bind.access);
+        let writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        let needed = Access::MW_BIND
+            | if writes {
+                Access::LOCAL_WRITE
+            } else {
+                Access::NONE
+            };
+
+        let state = region.state.read();
+        let whole = state
+            .grant
+            .filter(|grant| !grant.access.contains(Access::ZERO_BASED))
+            .ok_or(Denied)?;
+        if state.pd != pd || state.key != bind.mr_key {
+            return Err(Denied);
+        }
+        let offset = whole.check(bind.address, bind.length, needed)?;
+        region.windows.add(1, Relaxed);
+        drop(state);
+
+        let start = if access.contains(Access::ZERO_BASED) {
+            0
+        } else {
+            bind.address
+        };
+        Ok(Self {
+            region,
+            offset,
+            grant: Grant {
+                start,
+                length: bind.length,
+                access,
+            },
+            qp,
+        })
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        decrement(&self.region.windows);
+    }
+}
+
+pub(super) struct State {
+    pub(super) key: u32,
+    pub(super) binding: Option<Binding>,
+}
+
+/// A memory window.
+#[pin_data]
+pub(crate) struct Mw {
+    pub(super) pd: PdId,
+    is_type_1: bool,
+    /// The window has been freed, so its index may name another object.
+    pub(super) is_gone: AtomicFlag,
+    /// Every access holds this for reading, so a change waits for them.
+    #[pin]
+    pub(super) state: RwLockBh<State>,
+}
+
+impl Mw {
+    pub(crate) fn new(pd: PdId, key: u32, is_type_1: bool) -> Result<Arc<Self>> {
+        let window = pin_init!(Self {
+            pd,
+            is_type_1,
+            is_gone: AtomicFlag::new(false),
+            state <- new_rwlock_bh!(State { key, binding: None }),
+        });
+        Arc::pin_init(window, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Ends all access through it, for good.
+    pub(crate) fn retire(&self) {
+        let mut state = self.state.write();
+        self.is_gone.store(true, Relaxed);
+        state.binding = None;
+    }
+
+    /// Binds the window for the queue pair with the serial number `qp`.
+    pub(super) fn bind(
+        &self,
+        pd: PdId,
+        qp: u64,
+        region: Option<Arc<Mr>>,
+        bind: &Bind,
+    ) -> Result<(), Denied> {
+        let mut state = self.state.write();
+        // Type 1 is bound over and over, and unbound by an empty range. Type 2 is invalidated.
+        let allowed = if self.is_type_1 {
+            !Access::from_bits(bind.access).contains(Access::ZERO_BASED)
+        } else {
+            state.binding.is_none() && bind.length > 0
+        };
+        if !allowed || self.pd != pd || self.is_gone.load(Relaxed) {
+            return Err(Denied);
+        }
+        let qp = (!self.is_type_1).then_some(qp);
+        state.binding = (bind.length > 0)
+            .then(|| Binding::new(region.ok_or(Denied)?, pd, qp, bind))
+            .transpose()?;
+        state.key = with_tag_of(state.key, bind.new_key);
+        Ok(())
+    }
+
+    /// Invalidates a window of type 2. A peer must ask through the queue pair that bound it.
+    pub(super) fn invalidate(
+        &self,
+        pd: PdId,
+        key: u32,
+        peer_of: Option<u64>,
+    ) -> Result<(), Denied> {
+        let mut state = self.state.write();
+        let is_others = peer_of.is_some()
+            && state
+                .binding
+                .as_ref()
+                .is_some_and(|binding| binding.qp != peer_of);
+        if self.is_type_1 || self.pd != pd || state.key != key || is_others {
+            return Err(Denied);
+        }
+        state.binding = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Multicast groups, and the queue pairs in them.
+
+use super::{
+    Directory,
+    Endpoint,
+    Port, //
+};
+use crate::abstractions::{
+    compat::rbtree::LowerBound,
+    net::{
+        InterfaceId,
+        Membership,
+        NetDevice, //
+    },
+    sync::{
+        new_rwlock_bh,
+        RwLockBh, //
+    },
+};
+use crate::driver::table::{
+    Quota,
+    Share, //
+};
+use crate::wire::Qpn;
+use core::{
+    net::IpAddr,
+    ptr, //
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::{
+        Entry,
+        RBTree,
+        RBTreeNode,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        aref::ARef,
+        Arc,
+        Mutex, //
+    },
+};
+
+/// The most QPs of a device in one group.
+pub(crate) const MAX_GROUP_MEMBERS: u32 = 56;
+
+/// A device's serial number, and a group's address.
+type GroupKey = (u64, IpAddr);
+
+/// A device's membership of a group.
+struct Group {
+    members: u32,
+    _membership: Membership,
+    /// An attachment names no interface, so the group is joined on each that has a GID.
+    upper: KVec<(InterfaceId, Membership)>,
+    _share: Share,
+}
+
+impl Group {
+    /// Joins on those of `interfaces` that are not the device's `own`, and leaves on all others.
+    fn rejoin(
+        &mut self,
+        address: IpAddr,
+        own: &NetDevice,
+        interfaces: &[(InterfaceId, ARef<NetDevice>)],
+    ) -> Result {
+        self.upper
+            .retain(|(joined, _)| interfaces.iter().any(|(id, _)| id == joined));
+        for (id, netdev) in interfaces {
+            if ptr::eq(own, &**netdev) || self.upper.iter().any(|(joined, _)| joined == id) {
+                continue;
+            }
+            match Membership::new(netdev, address) {
+                Ok(membership) => self.upper.push((*id, membership), GFP_KERNEL_ACCOUNT)?,
+                Err(ENOMEM) => return Err(ENOMEM),
+                // It lacks this version of IP, or is going away.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A queue pair in a group.
+struct Member {
+    qp: Arc<Endpoint>,
+    /// The core counts each attachment, and tells them apart by a LID that means nothing here.
+    attachments: u64,
+}
+
+/// The multicast groups of all devices.
+#[pin_data]
+pub(crate) struct Groups {
+    #[pin]
+    changing: Mutex<RBTree<GroupKey, Group>>,
+    #[pin]
+    members: RwLockBh<RBTree<(GroupKey, Qpn), Member>>,
+}
+
+impl Groups {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            changing <- new_mutex!(RBTree::new()),
+            members <- new_rwlock_bh!(RBTree::new()),
+        })
+    }
+
+    /// Adds `qp` to the group `address`, which its device joins if need be.
+    pub(crate) fn attach(
+        &self,
+        directory: &Directory,
+        quota: &Arc<Quota>,
+        (number, qp): (Qpn, &Arc<Endpoint>),
+        address: IpAddr,
+    ) -> Result {
+        let port = &qp.port;
+        let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
+        let mut groups = self.changing.lock();
+        let key = (port.serial, address);
+        if groups.get(&key).is_none() {
+            let netdev = port.netdev().ok_or(ENODEV)?;
+            let mut group = Group {
+                members: 0,
+                _share: quota.take(1)?,
+                _membership: Membership::new(&netdev, address)?,
+                upper: KVec::new(),
+            };
+            let interfaces = directory.interfaces(port)?;
+            group.rejoin(address, &netdev, &interfaces)?;
+            groups.insert(RBTreeNode::new(key, group, GFP_KERNEL_ACCOUNT)?);
+        }
+        let group = groups.get_mut(&key).ok_or(EINVAL)?;
+        let mut members = self.members.write();
+        let member = match members.entry((key, number)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(_) if group.members == MAX_GROUP_MEMBERS => return Err(ENOMEM),
+            Entry::Vacant(entry) => {
+                group.members = group.members.saturating_add(1);
+                entry.insert(
+                    Member {
+                        qp: qp.clone(),
+                        attachments: 0,
+                    },
+                    node,
+                )
+            }
+        };
+        member.attachments = member.attachments.saturating_add(1);
+        Ok(())
+    }
+
+    /// Takes the QP `number` out of the group `address`, which its device leaves if it was the last.
+    pub(crate) fn detach(&self, port: &Port, number: Qpn, address: IpAddr) -> Result {
+        let mut groups = self.changing.lock();
+        let key = (port.serial, address);
+        let group = groups.get_mut(&key).ok_or(EINVAL)?;
+        let mut members = self.members.write();
+        let member = members.get_mut(&(key, number)).ok_or(EINVAL)?;
+        member.attachments = member.attachments.saturating_sub(1);
+        if member.attachments > 0 {
+            return Ok(());
+        }
+        members.remove(&(key, number));
+        drop(members);
+        group.members = group.members.saturating_sub(1);
+        if group.members == 0 {
+            groups.remove(&key);
+        }
+        Ok(())
+    }
+
+    /// Follows a change of the interfaces on which `port` has GIDs.
+    pub(crate) fn rejoin(&self, directory: &Directory, port: &Port) {
+        let mut groups = self.changing.lock();
+        let mut own = groups
+            .iter_mut()
+            .filter(|(key, _)| key.0 == port.serial)
+            .peekable();
+        let (Some(_), Some(netdev)) = (own.peek(), port.netdev()) else {
+            return;
+        };
+        let interfaces = directory.interfaces(port);
+        let mut outcome = interfaces.as_ref().map(drop).map_err(|error| *error);
+        // Without the list all are left, since one of them may be waiting to be deleted.
+        let interfaces = interfaces.as_deref().unwrap_or(&[]);
+        for (&(_, address), group) in own {
+            outcome = outcome.and(group.rejoin(address, &netdev, interfaces));
+        }
+        if outcome.is_err() {
+            port.reporter.log(format_args!(
+                "there was no memory to join its multicast groups on an upper interface"
+            ));
+        }
+    }
+
+    /// The queue pairs of `port` in the group `address`. No lock is held between them.
+    pub(super) fn members(
+        &self,
+        port: &Port,
+        address: IpAddr,
+    ) -> impl Iterator<Item = Arc<Endpoint>> + '_ {
+        let group = (port.serial, address);
+        let mut from = Qpn::new(0);
+        core::iter::from_fn(move || {
+            let members = self.members.read();
+            let (key, member) = members.lower_bound(&(group, from))?;
+            // No queue pair has the last number, so this does not wrap.
+            from = Qpn::new(key.1.get().wrapping_add(1));
+            (key.0 == group).then(|| member.qp.clone())
+        })
+    }
+}

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From a received skb to the inboxes of its QPs.
+//!
+//! Nothing is checked here that takes a look at every byte. A packet's QPN is only a hint, until its
+//! QP has checked the ICRC.
+
+use super::{
+    directory::{
+        Owner,
+        Place, //
+    },
+    Endpoint,
+    Network, //
+};
+use crate::abstractions::{
+    net::{
+        datagram_cost,
+        Datagrams,
+        Ingress,
+        Readable,
+        Reader,
+        UdpReceiver, //
+    },
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use crate::driver::{
+    observe::Reporter,
+    sched::{
+        Batch,
+        Origin,
+        Packets,
+        Turn, //
+    },
+};
+use crate::transport::Counter;
+use crate::wire::{
+    ip::Envelope,
+    peek_destination,
+    Kind,
+    Opcode,
+    Packet,
+    Qpn,
+    BTH_SIZE, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// What a part of an skb costs beside its share of that.
+const CLONE_SIZE: u32 = datagram_cost(0) as u32;
+
+/// A READ request, up to its ICRC.
+const READ_SIZE: usize = BTH_SIZE + 16;
+
+/// Takes what arrives in one namespace.
+#[pin_data]
+pub(super) struct Listener {
+    network: Arc<Network>,
+    /// Any CPU can take any flow's packets from the socket. This keeps them in order.
+    #[pin]
+    dequeue: SpinLockBh<()>,
+}
+
+impl Listener {
+    pub(super) fn new(network: Arc<Network>) -> Result<Arc<Self>> {
+        Arc::pin_init(
+            pin_init!(Self { network, dequeue <- new_spinlock_bh!(()) }),
+            GFP_KERNEL,
+        )
+    }
+}
+
+impl UdpReceiver for Listener {
+    fn readable(&self, socket: &Readable<'_>) {
+        let dequeue = self.dequeue.lock();
+        let received = socket.receive();
+        let turn = received
+            .and_then(|(datagrams, ingress)| self.network.dispatch(datagrams, &ingress, false));
+        drop(dequeue);
+        turn.map(Turn::serve);
+    }
+}
+
+/// The first `N` bytes of a packet.
+#[inline]
+fn front<const N: usize>(reader: &mut Reader<'_>) -> Option<[u8; N]> {
+    let in_place = reader.in_place(N).and_then(<[u8]>::first_chunk).copied();
+    in_place.or_else(|| reader.copy(&mut [0; N])?.first_chunk().copied())
+}
+
+/// Moves past the packets that name one QP, which are `origin`'s from now on, and tells of them.
+#[inline]
+fn next_part(reader: &mut Reader<'_>, origin: &mut Origin, total: u16) -> (Option<Qpn>, Packets) {
+    let mut first = *reader;
+    let (size, mut last) = (reader.len(), front::<8>(&mut first));
+    let number = last.and_then(|bytes| peek_destination(&bytes));
+    let is_ours = |bytes: &[u8]| peek_destination(bytes) == number;
+    origin.first = origin.end;
+    while origin.end < total {
+        let ours = reader.contiguous(size).take_while(|packet| is_ours(packet));
+        let (mut count, packet) = ours.fold((0u16, &[][..]), |(count, _), packet| {
+            (count.wrapping_add(1), packet)
+        });
+        let mut bytes = packet.first_chunk().copied();
+        if count == 0 {
+            (count, bytes) = (1, front(reader));
+            // The first is ours, even if a second look at memory that others write differs.
+            if origin.end > origin.first && !is_ours(bytes.as_ref().map_or(&[], |bytes| bytes)) {
+                break;
+            }
+        }
+        reader.skip(count.into());
+        (origin.end, last) = (origin.end.wrapping_add(count), bytes);
+    }
+    let code = last.and_then(|[opcode, ..]| Opcode::from_byte(opcode));
+    // CAST: A packet is shorter than 64 KiB.
+    let mut size = size as u32;
+    if code.is_some_and(|code| code.kind() == Kind::Read) {
+        let request = front::<READ_SIZE>(&mut first);
+        size = request
+            .and_then(|bytes| Some(Packet::parse(&bytes).ok()?.header.length))
+            .unwrap_or(size);
+    }
+    let packets = Packets {
+        bytes: size.saturating_mul(origin.count()),
+        is_request: code.is_some_and(|code| !code.is_response()),
+        gathers: code.is_some_and(|code| !code.position().ends()),
+    };
+    (number, packets)
+}
+
+impl Network {
+    /// Hands the packets of an skb to their QPs. Unless it `is_local`, the caller is a softirq, and
+    /// may be given a turn to serve once it holds no lock.
+    pub(super) fn dispatch(
+        &self,
+        datagrams: Datagrams,
+        ingress: &Ingress,
+        is_local: bool,
+    ) -> Option<Turn> {
+        let mut reader = datagrams.reader();
+        let total = u16::try_from(reader.count()).ok()?;
+        let (envelope, place, owner) = self.destination(&datagrams, ingress, total.into())?;
+        let mut origin = Origin {
+            first: 0,
+            end: 0,
+            seen: 0,
+            memory: datagrams.memory(),
+            namespace: ingress.namespace,
+            vlan: None,
+            is_local,
+            is_checked: false,
+            may_have_overtaken: datagrams.may_have_overtaken(ingress),
+        };
+        if envelope.destination.is_multicast() {
+            let origin = Origin {
+                end: total,
+                ..origin
+            };
+            self.dispatch_to_group(&datagrams, origin, &envelope, ingress, &owner.port.reporter);
+            return None;
+        }
+        while origin.end < total {
+            let (number, packets) = next_part(&mut reader, &mut origin, total);
+            if origin.count() < total.into() {
+                let share = datagrams.memory().div_ceil(total.into());
+                origin.memory = share
+                    .saturating_mul(origin.count())
+                    .saturating_add(CLONE_SIZE);
+            }
+            let endpoint = number.and_then(|number| self.directory.find_qp(&owner.port, number));
+            let reporter = &*owner.port.reporter;
+            let (reporter, reason) = match endpoint
+                .as_ref()
+                .map(|qp| (qp, self.vlan_at(qp, place, ingress, &owner)))
+            {
+                None | Some((_, Err(Counter::UnknownQp))) => (reporter, Counter::UnknownQp),
+                Some((qp, Err(reason))) => (&*qp.port.reporter, reason),
+                Some((qp, Ok(vlan))) if origin.end == total => {
+                    return qp.deliver(
+                        Some(datagrams),
+                        Origin { vlan, ..origin },
+                        packets,
+                        !is_local,
+                    )
+                }
+                Some((qp, Ok(vlan))) => {
+                    let _ = qp.deliver(
+                        datagrams.try_clone(),
+                        Origin { vlan, ..origin },
+                        packets,
+                        false,
+                    );
+                    continue;
+                }
+            };
+            let _ = self.read(
+                &datagrams,
+                &mut { origin },
+                &owner.port.reporter,
+                |run, _| {
+                    reporter.add(reason, run.count());
+                    Ok(())
+                },
+            );
+        }
+        None
+    }
+
+    /// Where an skb is bound, and the device that answers for it. `None` if that is none of ours,
+    /// or if its `count` packets have been dropped and counted.
+    #[inline]
+    fn destination(
+        &self,
+        datagrams: &Datagrams,
+        ingress: &Ingress,
+        count: u32,
+    ) -> Option<(Envelope, Place, Owner)> {
+        let envelope = Envelope::parse(datagrams.headers());
+        let address = envelope
+            .map(|envelope| envelope.destination)
+            .or_else(|| datagrams.destination())?;
+        let place = Place::new(ingress.namespace, address, ingress.ip_interface);
+        let owner = if address.is_multicast() {
+            let is_member =
+                |owner: &Owner| self.groups.members(&owner.port, address).next().is_some();
+            self.directory.listeners(ingress).find(is_member)?
+        } else if let Some(owner) = self.directory.owner(place, Some(ingress)) {
+            owner
+        } else {
+            let owner = self.directory.owner(place, None)?;
+            owner.port.reporter.add(Counter::WrongInterface, count);
+            return None;
+        };
+        if envelope.is_none() {
+            // IPv4 options and IPv6 extension headers are not RoCEv2.
+            owner.port.reporter.add(Counter::Malformed, count);
+        }
+        Some((envelope?, place, owner))
+    }
+
+    /// The VLAN on which the device of `qp` has the address, or why the packets are not for it.
+    #[inline]
+    fn vlan_at(
+        &self,
+        qp: &Endpoint,
+        place: Place,
+        ingress: &Ingress,
+        owner: &Owner,
+    ) -> Result<Option<u16>, Counter> {
+        if Arc::ptr_eq(&qp.port, &owner.port) {
+            return Ok(owner.vlan);
+        }
+        let own = |ingress| self.directory.as_owner(place, &qp.port, ingress);
+        own(Some(ingress))
+            .map(|own| own.vlan)
+            .ok_or_else(|| own(None).map_or(Counter::UnknownQp, |_| Counter::WrongInterface))
+    }
+
+    /// Checks the packets once, and gives each stretch of good ones to every member.
+    fn dispatch_to_group(
+        &self,
+        datagrams: &Datagrams,
+        mut origin: Origin,
+        envelope: &Envelope,
+        ingress: &Ingress,
+        reporter: &Reporter,
+    ) {
+        let deliver = |good: Origin| {
+            for Owner { port, vlan, .. } in self
+                .directory
+                .listeners(ingress)
+                .filter(|_| good.count() > 0)
+            {
+                let mut members = self.groups.members(&port, envelope.destination).peekable();
+                if members.peek().is_some()
+                    && !self.echoes.is_copy(port.serial, vlan, envelope, *ingress)
+                {
+                    for qp in members {
+                        let _ = qp.deliver(
+                            datagrams.try_clone(),
+                            Origin { vlan, ..good },
+                            Packets {
+                                is_request: true,
+                                ..Packets::default()
+                            },
+                            false,
+                        );
+                    }
+                }
+            }
+        };
+        let mut good = Origin {
+            end: 0,
+            is_checked: true,
+            ..origin
+        };
+        let _ = self.read(datagrams, &mut origin, reporter, |run, at| {
+            if run.first.header.destination != Qpn::MULTICAST {
+                reporter.add(Counter::UnknownQp, run.count());
+                return Ok(());
+            }
+            if at.index != good.end {
+                deliver(good);
+                good.first = at.index;
+            }
+            // CAST: A run is part of the skb.
+            good.end = at.index.wrapping_add(run.count() as u16);
+            Ok(())
+        });
+        deliver(good);
+    }
+}
+
+impl Endpoint {
+    /// Adds packets to the inbox, or counts their loss. `datagrams` is `None` for want of memory.
+    #[inline]
+    fn deliver(
+        &self,
+        datagrams: Option<Datagrams>,
+        origin: Origin,
+        packets: Packets,
+        can_serve: bool,
+    ) -> Option<Turn> {
+        let outcome = match datagrams {
+            Some(datagrams) if self.is_user && datagrams.is_from_reserve() => {
+                Err(Counter::LowMemory)
+            }
+            Some(datagrams) => self
+                .task
+                .deliver(Batch { datagrams, origin }, packets, can_serve),
+            None => Err(Counter::BacklogFull),
+        };
+        outcome
+            .inspect_err(|&reason| self.port.reporter.add(reason, origin.count()))
+            .ok()?
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a pass leaves to workers that never own the QP: asynchronous events, and page faults.
+
+use crate::abstractions::{
+    rdma::{
+        QpEvent,
+        QpEvents, //
+    },
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use crate::driver::{
+    mr::Fault,
+    observe::Reporter,
+    sched::{
+        Reason,
+        Task,
+        Workqueues, //
+    },
+};
+use crate::transport::{
+    Counter,
+    MemoryError, //
+};
+use crate::wire::Qpn;
+use core::mem;
+use kernel::{
+    impl_has_work, new_work,
+    prelude::*,
+    sync::Arc,
+    workqueue::{
+        Work,
+        WorkItem, //
+    },
+};
+
+/// The events that can be pending, in the order in which they are delivered.
+const EVENTS: [QpEvent; 6] = [
+    QpEvent::CommEst,
+    QpEvent::SqDrained,
+    QpEvent::ReqErr,
+    QpEvent::AccessErr,
+    QpEvent::Fatal,
+    QpEvent::LastWqeReached,
+];
+
+/// How many there are of each of [`EVENTS`].
+#[derive(Default)]
+pub(super) struct Events([u32; EVENTS.len()]);
+
+impl Events {
+    pub(super) fn add(&mut self, event: QpEvent) {
+        if let Some((_, count)) = EVENTS
+            .iter()
+            .zip(&mut self.0)
+            .find(|(kind, _)| **kind as u32 == event as u32)
+        {
+            *count = count.saturating_add(1);
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = QpEvent> {
+        EVENTS
+            .into_iter()
+            .zip(self.0)
+            .flat_map(|(event, count)| (0..count).map(move |_| event))
+    }
+}
+
+#[derive(Default)]
+struct State {
+    events: Events,
+    fault: Option<Fault>,
+    /// How the last fault has ended, until the QP has asked.
+    outcome: Option<Result<(), MemoryError>>,
+}
+
+const EVENT: u64 = 0;
+const FAULT: u64 = 1;
+
+#[pin_data]
+pub(super) struct Errands {
+    number: Qpn,
+    consumer: QpEvents,
+    task: Arc<Task>,
+    reporter: Arc<Reporter>,
+    queues: Arc<Workqueues>,
+    #[pin]
+    state: SpinLockBh<State>,
+    #[pin]
+    event_worker: Work<Errands, EVENT>,
+    #[pin]
+    fault_worker: Work<Errands, FAULT>,
+}
+
+impl Errands {
+    pub(super) fn new(
+        number: Qpn,
+        consumer: QpEvents,
+        task: Arc<Task>,
+        reporter: Arc<Reporter>,
+        queues: Arc<Workqueues>,
+    ) -> Result<Arc<Self>> {
+        let errands = pin_init!(Self {
+            number,
+            consumer,
+            task,
+            reporter,
+            queues,
+            state <- new_spinlock_bh!(State::default()),
+            event_worker <- new_work!("Errands::event_worker"),
+            fault_worker <- new_work!("Errands::fault_worker"),
+        });
+        Arc::pin_init(errands, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Has `events` delivered. They must follow the CQEs that led to them.
+    pub(super) fn raise(self: &Arc<Self>, events: &Events) {
+        let mut state = self.state.lock();
+        events.iter().for_each(|event| state.events.add(event));
+        self.queues.data.enqueue::<_, EVENT>(self.clone());
+    }
+
+    /// Has `fault` resolved, and the QP kicked then.
+    pub(super) fn fetch(self: &Arc<Self>, fault: Fault) {
+        self.state.lock().fault = Some(fault);
+        self.queues.faults.enqueue::<_, FAULT>(self.clone());
+    }
+
+    /// How that has ended, if it has.
+    pub(super) fn take_outcome(&self) -> Option<Result<(), MemoryError>> {
+        self.state.lock().outcome.take()
+    }
+}
+
+impl_has_work! {
+    impl HasWork<Self, EVENT> for Errands { self.event_worker }
+    impl HasWork<Self, FAULT> for Errands { self.fault_worker }
+}
+
+impl WorkItem<EVENT> for Errands {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let events = mem::take(&mut this.state.lock().events);
+        events.iter().for_each(|event| this.consumer.raise(event));
+    }
+}
+
+impl WorkItem<FAULT> for Errands {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let Some(fault) = this.state.lock().fault.take() else {
+            return;
+        };
+        this.reporter.count(Counter::OdpFaults);
+        let outcome = fault.resolve();
+        // A UC responder only drops the message, and would give no reason.
+        if outcome == Err(MemoryError::NoMemory) {
+            this.reporter.log(format_args!(
+                "QP {}: there was no memory for a page fault",
+                this.number
+            ));
+        }
+        this.state.lock().outcome = Some(outcome);
+        this.task.kick(Reason::Other);
+    }
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Packets that came before their turn. Those of a batch stay in their skb.
+
+use crate::abstractions::net::{
+    Contents,
+    Datagrams,
+    BLOCK_SIZE, //
+};
+use crate::driver::table::{
+    Quota,
+    Share, //
+};
+use crate::transport::Stream;
+use crate::wire::Psn;
+use kernel::{
+    alloc::Flags,
+    prelude::*,
+    rbtree::RBTree,
+    sync::Arc, //
+};
+
+/// The most packets of one stream. It is above the transport's largest window.
+const MAX_PACKETS: usize = 1024;
+/// The most memory that those of a QP may tie up: as many jumbo frames.
+const MAX_MEMORY: u32 = 16 << 20;
+
+/// The pages of a shorter skb can be many times what its `truesize` says.
+const MIN_KEPT: usize = BLOCK_SIZE / 2;
+
+fn atomic() -> Flags {
+    GFP_ATOMIC | __GFP_NOWARN
+}
+
+enum Bytes {
+    Skb(Contents),
+    /// A packet that came in a short skb, was not contiguous, or is held again.
+    Copy(KVec<u8>),
+}
+
+/// Memory with held packets, charged to the QP and to the device.
+pub(super) struct Kept {
+    bytes: Bytes,
+    _shares: [Share; 2],
+}
+
+/// The bytes of a packet, from the BTH up to the ICRC.
+pub(super) struct HeldPacket {
+    kept: Arc<Kept>,
+    index: usize,
+    length: usize,
+}
+
+fn packet_in(contents: &Contents, index: usize, length: usize) -> Option<&[u8]> {
+    let mut reader = contents.reader();
+    reader.skip(index);
+    reader.in_place(length)
+}
+
+impl AsRef<[u8]> for HeldPacket {
+    fn as_ref(&self) -> &[u8] {
+        match &self.kept.bytes {
+            Bytes::Skb(contents) => packet_in(contents, self.index, self.length).unwrap_or(&[]),
+            Bytes::Copy(bytes) => bytes,
+        }
+    }
+}
+
+/// The packets that the transport holds.
+pub(super) struct Held {
+    /// For requests and for responses: the packets by their PSNs, and their number.
+    streams: [(RBTree<u32, HeldPacket>, usize); 2],
+    quotas: [Arc<Quota>; 2],
+}
+
+impl Held {
+    pub(super) fn new(device_quota: Arc<Quota>) -> Result<Self> {
+        Ok(Self {
+            streams: Default::default(),
+            quotas: [Quota::new(MAX_MEMORY)?, device_quota],
+        })
+    }
+
+    fn of(&mut self, stream: Stream) -> &mut (RBTree<u32, HeldPacket>, usize) {
+        let [requests, responses] = &mut self.streams;
+        if stream == Stream::Requests {
+            requests
+        } else {
+            responses
+        }
+    }
+
+    fn keep(&self, bytes: Bytes, memory: u32) -> Option<Arc<Kept>> {
+        let [qp, device] = &self.quotas;
+        let _shares = [qp.take(memory).ok()?, device.take(memory).ok()?];
+        Arc::new(Kept { bytes, _shares }, atomic()).ok()
+    }
+
+    /// Keeps `packet`, if there is room. There must be none for `psn`. It may be the one at an
+    /// index of an skb, whose other held packets then share a place with it.
+    pub(super) fn hold(
+        &mut self,
+        stream: Stream,
+        psn: Psn,
+        packet: &[u8],
+        likely: Option<(&Datagrams, usize, &mut Option<Arc<Kept>>)>,
+    ) -> Option<()> {
+        if self.of(stream).1 >= MAX_PACKETS {
+            return None;
+        }
+        let length = packet.len();
+        let is_there = |skb: &Contents, index| {
+            packet_in(skb, index, length).map(<[u8]>::as_ptr) == Some(packet.as_ptr())
+        };
+        let (kept, index) =
+            match likely.filter(|(skb, index, _)| skb.len() >= MIN_KEPT && is_there(skb, *index)) {
+                Some((_, index, Some(kept))) => (kept.clone(), index),
+                Some((skb, index, place)) => (
+                    place
+                        .insert(self.keep(Bytes::Skb(skb.keep()), skb.memory())?)
+                        .clone(),
+                    index,
+                ),
+                None => {
+                    let mut copy = KVec::new();
+                    copy.extend_from_slice(packet, atomic()).ok()?;
+                    (
+                        self.keep(
+                            Bytes::Copy(copy),
+                            length.next_power_of_two().try_into().ok()?,
+                        )?,
+                        0,
+                    )
+                }
+            };
+        let (packets, count) = self.of(stream);
+        packets
+            .try_create_and_insert(
+                psn.get(),
+                HeldPacket {
+                    kept,
+                    index,
+                    length,
+                },
+                atomic(),
+            )
+            .ok()?;
+        *count = count.wrapping_add(1);
+        Some(())
+    }
+
+    pub(super) fn release(&mut self, stream: Stream, psn: Psn) -> Option<HeldPacket> {
+        let (packets, count) = self.of(stream);
+        packets
+            .remove(&psn.get())
+            .inspect(|_| *count = count.wrapping_sub(1))
+    }
+
+    pub(super) fn discard(&mut self, stream: Stream) {
+        *self.of(stream) = Default::default();
+    }
+}

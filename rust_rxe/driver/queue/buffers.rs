@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The buffers of the WQEs that a QP is working on.
+
+use crate::abstractions::{
+    memory::Span,
+    rdma::consumer::{
+        self,
+        Limits,
+        Sge,
+        Ticket, //
+    },
+};
+use crate::driver::{
+    table::filled,
+    uapi::{
+        layout::{
+            self,
+            Plain, //
+        },
+        Tail,
+        SGE_SIZE, //
+    },
+};
+use core::ops::Range;
+use kernel::prelude::*;
+
+/// Where a WQE's buffers are described.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Place {
+    #[default]
+    Nowhere,
+    /// In this many bytes of [`Tails`].
+    Inline(u16),
+    List(u16),
+    Kernel(Ticket),
+}
+
+/// The buffers of a WQE, in order.
+pub(crate) enum Sges<'a> {
+    Inline(Option<&'a [u8]>),
+    List(&'a [u8]),
+    Kernel(consumer::Buffers<'a>),
+}
+
+impl<'a> Iterator for Sges<'a> {
+    type Item = Sge<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Sge<'a>> {
+        match self {
+            Self::Inline(data) => Some(Sge::Direct(Span::of(data.take()?))),
+            Self::List(list) => {
+                let bytes: &[u8; SGE_SIZE as usize];
+                (bytes, *list) = list.split_first_chunk()?;
+                let layout::Sge {
+                    addr: address,
+                    length,
+                    lkey: key,
+                } = Plain::read(bytes);
+                Some(Sge::Keyed {
+                    address,
+                    length,
+                    key,
+                })
+            }
+            Self::Kernel(buffers) => buffers.next(),
+        }
+    }
+}
+
+/// Private copies of what follows the entries of a process's ring: a list, or inline data.
+pub(super) struct Tails {
+    bytes: KVVec<u8>,
+    limits: Limits,
+}
+
+impl Tails {
+    pub(super) fn new(slots: u32, limits: Limits) -> Result<Self> {
+        let bytes = filled(limits.stride().saturating_mul(slots as usize), || 0)?;
+        Ok(Self { bytes, limits })
+    }
+
+    #[inline]
+    fn range(&self, slot: usize, size: u16) -> Range<usize> {
+        let start = slot.wrapping_mul(self.limits.stride());
+        start..start.wrapping_add(size.into())
+    }
+
+    /// Copies `tail` from `source` to `slot`, unless it is too long. Returns the buffers' length.
+    #[inline]
+    pub(super) fn copy(
+        &mut self,
+        slot: usize,
+        tail: Tail,
+        source: Option<Span<'_>>,
+    ) -> Option<(Place, u64)> {
+        // CAST: The limits are far below 64 KiB.
+        let size = match tail {
+            Tail::Inline(length) => (length <= self.limits.max_inline).then_some(length),
+            Tail::List(count) => {
+                (count <= self.limits.max_sges).then(|| count.wrapping_mul(SGE_SIZE))
+            }
+        }? as u16;
+        let range = self.range(slot, size);
+        let copy = self.bytes.get_mut(range)?;
+        if source.map_or(0, |source| source.read(copy)) != copy.len() {
+            return None;
+        }
+        let lengths = copy
+            .chunks_exact(SGE_SIZE as usize)
+            .map(|sge| u64::from(layout::Sge::read(sge).length));
+        Some(match tail {
+            Tail::Inline(_) => (Place::Inline(size), size.into()),
+            Tail::List(_) => (Place::List(size), lengths.sum()),
+        })
+    }
+
+    #[inline]
+    pub(super) fn sges(&self, slot: usize, place: Place) -> Option<Sges<'_>> {
+        match place {
+            Place::Inline(size) => Some(Sges::Inline(self.bytes.get(self.range(slot, size)))),
+            Place::List(size) => self.bytes.get(self.range(slot, size)).map(Sges::List),
+            Place::Nowhere | Place::Kernel(_) => None,
+        }
+    }
+}

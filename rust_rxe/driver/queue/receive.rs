@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posted receives, of one QP or in a shared receive queue (SRQ).
+
+use super::{
+    buffers::{
+        Place,
+        Sges,
+        Tails, //
+    },
+    End,
+    Mappings,
+    Ring, //
+};
+use crate::abstractions::{
+    rdma::{
+        consumer::{
+            Limits,
+            Posted,
+            WorkQueue, //
+        },
+        SrqEvents, //
+    },
+    sync::{
+        new_spinlock_bh,
+        SpinLockBh, //
+    },
+};
+use crate::driver::{
+    sched::Workqueues,
+    uapi::{
+        layout::{
+            Plain,
+            ReceiveEntry, //
+        },
+        Tail, //
+    },
+};
+use crate::transport::Denied;
+use core::mem;
+use kernel::{
+    impl_has_work, new_work,
+    prelude::*,
+    sync::Arc,
+    workqueue::{
+        Work,
+        WorkItem, //
+    },
+};
+
+/// Where a QP's receives come from.
+pub(crate) enum ReceiveRing {
+    Own(Ring),
+    Shared(Arc<Srq>),
+    /// Its kernel queue is all that it has.
+    None,
+}
+
+impl ReceiveRing {
+    /// A ring for a process's receives.
+    pub(crate) fn create(mappings: &Mappings, entries: u32, limits: Limits) -> Result<Ring> {
+        Ring::new(
+            mappings,
+            End::Consumer,
+            entries,
+            size_of::<ReceiveEntry>().saturating_add(limits.stride()),
+        )
+    }
+}
+
+/// The receive that a QP is filling, and where it gets the next.
+pub(crate) struct ReceiveQueue {
+    ring: ReceiveRing,
+    kernel: Option<Arc<WorkQueue<()>>>,
+    tails: Tails,
+    buffers: Place,
+    /// A process's `wr_id`.
+    pub(crate) id: u64,
+}
+
+impl ReceiveQueue {
+    pub(crate) fn new(
+        ring: ReceiveRing,
+        kernel: Option<Arc<WorkQueue<()>>>,
+        limits: Limits,
+    ) -> Result<Self> {
+        let tails = Tails::new(kernel.is_none().into(), limits)?;
+        Ok(Self {
+            ring,
+            kernel,
+            tails,
+            buffers: Place::Nowhere,
+            id: 0,
+        })
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.ring, ReceiveRing::Shared(_))
+    }
+
+    /// Makes the oldest receive the current one, and returns its length, unless it is malformed.
+    #[inline]
+    pub(crate) fn fetch(&mut self) -> Option<Result<u32, Denied>> {
+        let mut take = |ring: Option<&mut Ring>| {
+            if let Some(queue) = &self.kernel {
+                let (ticket, (), length) = queue.take()?;
+                return Some(Some((Place::Kernel(ticket), length)));
+            }
+            let ring = ring?;
+            let (source, mut copy) = (ring.peek(0)?, [0; size_of::<ReceiveEntry>()]);
+            source.read(&mut copy);
+            let entry = ReceiveEntry::read(&copy);
+            let buffers =
+                self.tails
+                    .copy(0, Tail::List(entry.dma.num_sge), source.skip(copy.len()));
+            self.id = entry.wr_id;
+            ring.advance(1);
+            Some(buffers)
+        };
+        let buffers = match &mut self.ring {
+            ReceiveRing::Own(ring) => take(Some(ring)),
+            ReceiveRing::Shared(srq) => srq.fetch(take),
+            ReceiveRing::None => take(None),
+        }?;
+        self.buffers = buffers.map_or(Place::Nowhere, |(place, _)| place);
+        // No message is as long as the limit.
+        Some(
+            buffers
+                .map(|(_, length)| u32::try_from(length).unwrap_or(u32::MAX))
+                .ok_or(Denied),
+        )
+    }
+
+    /// Lends `access` the buffers of the current receive.
+    #[inline]
+    pub(crate) fn with_buffers<R>(&self, access: impl FnOnce(Sges<'_>) -> R) -> Option<R> {
+        match (&self.kernel, self.buffers) {
+            (Some(queue), Place::Kernel(ticket)) => {
+                queue.with_buffers(ticket, |buffers| access(Sges::Kernel(buffers)))
+            }
+            (_, place) => self.tails.sges(0, place).map(access),
+        }
+    }
+
+    /// A kernel consumer's queue, which retires a receive as it adds the CQE.
+    pub(crate) fn kernel(&self) -> Option<&WorkQueue<()>> {
+        self.kernel.as_deref()
+    }
+
+    /// Shows a process the room that fetched receives have made.
+    pub(crate) fn publish(&self) {
+        if let ReceiveRing::Own(ring) = &self.ring {
+            ring.publish();
+        }
+    }
+
+    /// Drops every receive of a process that is not shared.
+    pub(crate) fn clear(&mut self) {
+        if let ReceiveRing::Own(ring) = &mut self.ring {
+            ring.clear();
+        }
+    }
+}
+
+/// The receives of an SRQ.
+pub(crate) enum SrqEntries {
+    User(Ring),
+    Kernel(Arc<Posted<()>>),
+    Destroyed,
+}
+
+impl SrqEntries {
+    /// How many there are, and how many there can be.
+    pub(crate) fn len_and_capacity(&self) -> (u32, u32) {
+        match self {
+            Self::User(ring) => (ring.len(), ring.capacity()),
+            Self::Kernel(posted) => posted.len_and_capacity(),
+            Self::Destroyed => (0, 0),
+        }
+    }
+}
+
+pub(crate) struct SrqState {
+    pub(crate) entries: SrqEntries,
+    /// An event is due when fewer receives are left than this. Zero disarms it.
+    pub(crate) limit: u32,
+    /// The events that the worker has yet to deliver.
+    pending_events: u32,
+}
+
+/// A shared receive queue.
+#[pin_data]
+pub(crate) struct Srq {
+    events: SrqEvents,
+    queues: Arc<Workqueues>,
+    #[pin]
+    pub(crate) state: SpinLockBh<SrqState>,
+    #[pin]
+    limit_event: Work<Srq>,
+}
+
+impl Srq {
+    pub(crate) fn new(
+        entries: SrqEntries,
+        events: SrqEvents,
+        queues: Arc<Workqueues>,
+    ) -> Result<Arc<Self>> {
+        let srq = pin_init!(Self {
+            events,
+            queues,
+            // Only a later change arms the limit.
+            state <- new_spinlock_bh!(SrqState { entries, limit: 0, pending_events: 0 }),
+            limit_event <- new_work!("Srq::limit_event"),
+        });
+        Arc::pin_init(srq, GFP_KERNEL_ACCOUNT)
+    }
+
+    fn fetch<R>(self: &Arc<Self>, take: impl FnOnce(Option<&mut Ring>) -> Option<R>) -> Option<R> {
+        let state = &mut *self.state.lock();
+        let receive = match &mut state.entries {
+            SrqEntries::User(ring) => take(Some(ring)).inspect(|_| ring.publish()),
+            _ => take(None),
+        }?;
+        if state.limit > 0 && state.entries.len_and_capacity().0 < state.limit {
+            state.limit = 0;
+            state.pending_events = state.pending_events.saturating_add(1);
+            self.queues.data.enqueue(self.clone());
+        }
+        Some(receive)
+    }
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Srq { self.limit_event }
+}
+
+impl WorkItem for Srq {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let pending = mem::take(&mut this.state.lock().pending_events);
+        (0..pending).for_each(|_| this.events.limit_reached());
+    }
+}

@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A ring shared with a process.
+//!
+//! The process can change any byte at any moment. So the geometry and our own index are kept here,
+//! its index is masked, and an entry is only ever copied. Indices are equal when the ring is empty.
+
+use super::mappings::{
+    Mappings,
+    Offer, //
+};
+use crate::abstractions::memory::{
+    Shared,
+    Span, //
+};
+use crate::driver::uapi::layout::{
+    Mapping,
+    RingHeader, //
+};
+use core::{
+    mem::{
+        self,
+        offset_of, //
+    },
+    ops::Range, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Release, //
+        },
+        Arc, //
+    },
+};
+
+const PRODUCER: usize = offset_of!(RingHeader, producer_index);
+const CONSUMER: usize = offset_of!(RingHeader, consumer_index);
+const SLOTS: usize = size_of::<RingHeader>();
+
+/// Which end of a ring is ours.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum End {
+    Producer,
+    Consumer,
+}
+
+/// The memory and the geometry of a ring.
+#[derive(Clone)]
+struct Slots {
+    memory: Arc<Shared>,
+    log2_size: u32,
+    mask: u32,
+}
+
+impl Slots {
+    #[inline]
+    fn slot(&self, index: u32) -> Option<Span<'_>> {
+        let offset = ((index & self.mask) as usize).checked_shl(self.log2_size)?;
+        self.memory.at(SLOTS.checked_add(offset)?)
+    }
+
+    fn word(&self, offset: usize) -> Option<&Atomic<u32>> {
+        self.memory.at(offset)?.word()
+    }
+
+    fn store(&self, offset: usize, value: u32) {
+        if let Some(word) = self.word(offset) {
+            word.store(value, Release);
+        }
+    }
+
+    fn distance(&self, from: u32, to: u32) -> u32 {
+        to.wrapping_sub(from) & self.mask
+    }
+}
+
+/// The entries that a ring had at one moment.
+struct Snapshot {
+    slots: Slots,
+    first: u32,
+    count: u32,
+}
+
+/// A ring shared with a process.
+pub(crate) struct Ring {
+    slots: Slots,
+    end: End,
+    own_index: u32,
+    /// The entries, or for a producer the free slots, that the process's index last showed.
+    known: u32,
+    offer: Offer,
+}
+
+impl Ring {
+    /// Creates a ring for at least `entries` of `entry_size` bytes.
+    pub(crate) fn new(
+        mappings: &Mappings,
+        end: End,
+        entries: u32,
+        entry_size: usize,
+    ) -> Result<Self> {
+        // One slot stays unused.
+        let count = entries
+            .max(1)
+            .checked_add(1)
+            .and_then(u32::checked_next_power_of_two)
+            .ok_or(EINVAL)?;
+        let slot_size = entry_size.checked_next_power_of_two().ok_or(EINVAL)?;
+        let size = slot_size
+            .checked_mul(count as usize)
+            .and_then(|size| size.checked_add(SLOTS));
+        let size = size
+            .filter(|&size| u32::try_from(size).is_ok())
+            .ok_or(EINVAL)?;
+
+        let memory = Arc::new(Shared::new(size)?, GFP_KERNEL_ACCOUNT)?;
+        let slots = Slots {
+            memory,
+            log2_size: slot_size.trailing_zeros(),
+            mask: count.wrapping_sub(1),
+        };
+        slots.store(offset_of!(RingHeader, log2_elem_size), slots.log2_size);
+        slots.store(offset_of!(RingHeader, index_mask), slots.mask);
+        Ok(Self {
+            offer: mappings.offer(slots.memory.clone())?,
+            slots,
+            end,
+            own_index: 0,
+            known: 0,
+        })
+    }
+
+    /// Where the process maps the ring.
+    pub(crate) fn mapping(&self) -> Mapping {
+        // CAST: `new` checked the size.
+        let (offset, size) = (self.offer.offset(), self.slots.memory.size() as u32);
+        Mapping {
+            offset,
+            size,
+            pad: 0,
+        }
+    }
+
+    /// How many entries fit.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.slots.mask
+    }
+
+    /// The consumer's index, and the producer's.
+    fn indices(&self) -> (u32, u32) {
+        let load =
+            |offset| self.slots.word(offset).map_or(0, |word| word.load(Acquire)) & self.slots.mask;
+        match self.end {
+            End::Producer => (load(CONSUMER), self.own_index),
+            End::Consumer => (self.own_index, load(PRODUCER)),
+        }
+    }
+
+    /// How many entries there are.
+    pub(crate) fn len(&self) -> u32 {
+        let (consumer, producer) = self.indices();
+        self.slots.distance(consumer, producer)
+    }
+
+    /// Moves our index past `count` entries. The process sees that only once it is published.
+    #[inline]
+    pub(crate) fn advance(&mut self, count: u32) {
+        self.own_index = self.own_index.wrapping_add(count) & self.slots.mask;
+        self.known = self.known.saturating_sub(count);
+    }
+
+    /// Shows the process our index.
+    #[inline]
+    pub(crate) fn publish(&self) {
+        let offset = if self.end == End::Producer {
+            PRODUCER
+        } else {
+            CONSUMER
+        };
+        self.slots.store(offset, self.own_index);
+    }
+
+    /// As the consumer, drops every entry.
+    pub(crate) fn clear(&mut self) {
+        self.advance(self.len());
+        self.known = 0;
+        self.publish();
+    }
+
+    /// As the consumer, the entry that is `skip` after the first, if there is one.
+    #[inline]
+    pub(crate) fn peek(&mut self, skip: u32) -> Option<Span<'_>> {
+        if self.known <= skip {
+            self.known = self.len();
+        }
+        self.slots
+            .slot(self.own_index.wrapping_add(skip))
+            .filter(|_| skip < self.known)
+    }
+
+    /// As the producer, adds an entry, if there is room.
+    #[inline]
+    pub(crate) fn push(&mut self, entry: &[u8]) -> Option<()> {
+        if self.known == 0 {
+            self.known = self.capacity().wrapping_sub(self.len());
+        }
+        self.slots
+            .slot(self.own_index)
+            .filter(|_| self.known > 0)?
+            .write(entry);
+        self.advance(1);
+        Some(())
+    }
+
+    fn copy(&self, from: &Snapshot, positions: Range<u32>) -> Result {
+        // The slots of the receive ring with the most SGEs.
+        let mut buffer = [0; 1024];
+        let entry = buffer.get_mut(..1 << self.slots.log2_size).ok_or(EINVAL)?;
+        for position in positions {
+            from.slots
+                .slot(from.first.wrapping_add(position))
+                .ok_or(EINVAL)?
+                .read(entry);
+            self.slots.slot(position).ok_or(EINVAL)?.write(entry);
+        }
+        Ok(())
+    }
+
+    /// Copies the entries of the ring in use to this new one, and swaps the two. Fails if there are
+    /// more than `limit`. `with_old` locks the ring in use; the bulk is copied without the lock.
+    pub(crate) fn take_over(
+        &mut self,
+        limit: u32,
+        with_old: impl Fn(&mut dyn FnMut(&mut Self) -> Result) -> Result,
+    ) -> Result {
+        let mut snapshot = None;
+        with_old(&mut |old| {
+            // The process's index is read once, or it could choose how much is left to the lock.
+            let (first, producer) = old.indices();
+            let count = old.slots.distance(first, producer);
+            snapshot = Some(Snapshot {
+                slots: old.slots.clone(),
+                first,
+                count,
+            });
+            Ok(())
+        })?;
+        let snapshot = snapshot
+            .filter(|snapshot| snapshot.count <= limit)
+            .ok_or(EINVAL)?;
+        self.copy(&snapshot, 0..snapshot.count)?;
+
+        with_old(&mut |old| {
+            if !Arc::ptr_eq(&old.slots.memory, &snapshot.slots.memory) {
+                return Err(EBUSY);
+            }
+            // The provider holds its own end still, so only ours has moved meanwhile.
+            let moved = old.slots.distance(snapshot.first, old.own_index);
+            let (consumer, producer) = match self.end {
+                End::Producer => (0, moved),
+                End::Consumer => (moved, snapshot.count),
+            };
+            if moved > self.capacity() {
+                return Err(EINVAL);
+            }
+            self.copy(&snapshot, snapshot.count..producer)?;
+            self.slots.store(CONSUMER, consumer);
+            self.slots.store(PRODUCER, producer);
+            self.own_index = moved;
+            mem::swap(self, old);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Send WQEs, from a process's ring or from a kernel consumer, until they complete.
+
+use super::{
+    buffers::{
+        Place,
+        Sges,
+        Tails, //
+    },
+    AddressBook,
+    End,
+    Mappings,
+    Ring, //
+};
+use crate::abstractions::rdma::{
+    consumer::{
+        self,
+        Limits,
+        RegistrationRequest,
+        SendWork,
+        WorkQueue,
+        WC_REG_MR, //
+    },
+    Address, //
+};
+use crate::driver::{
+    table::filled,
+    uapi::{
+        layout::{
+            Plain,
+            SendEntry, //
+        },
+        Operands,
+        SendFields, //
+    },
+};
+use crate::transport::{
+    Bind,
+    Operation,
+    Remote,
+    SendWqe,
+    Service,
+    Status, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// What the driver must remember of a WQE, beside what the transport does.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Detail {
+    #[default]
+    None,
+    Destination(Address),
+    Invalidate(u32),
+    Bind(Bind),
+    Register(consumer::Registration),
+}
+
+/// A WQE that the transport has fetched.
+#[derive(Default)]
+pub(crate) struct Fetched {
+    pub(crate) id: u64,
+    /// The opcode of its CQE.
+    pub(crate) opcode: u32,
+    pub(crate) is_signalled: bool,
+    pub(crate) detail: Detail,
+    buffers: Place,
+}
+
+/// What a kernel consumer's request has in common with a ring's entry, and the rest.
+pub(crate) fn from_kernel(work: &SendWork) -> (SendFields, Detail) {
+    let (operands, detail) = match work.operands {
+        consumer::Operands::None => (Operands::None, Detail::None),
+        consumer::Operands::Remote {
+            address,
+            key: rkey,
+            compare_add,
+            swap,
+        } => (
+            Operands::Remote {
+                remote: Remote { rkey, address },
+                compare_add,
+                swap,
+            },
+            Detail::None,
+        ),
+        consumer::Operands::Datagram {
+            address,
+            qp: destination,
+            qkey,
+        } => (
+            Operands::Datagram { destination, qkey },
+            Detail::Destination(address),
+        ),
+        consumer::Operands::Register(registration) => (
+            Operands::Register(WC_REG_MR),
+            Detail::Register(registration),
+        ),
+    };
+    (
+        SendFields {
+            opcode: work.opcode,
+            flags: work.send_flags,
+            extra: work.ex,
+            operands,
+        },
+        detail,
+    )
+}
+
+enum Source {
+    User {
+        ring: Ring,
+        /// Entries stay in the ring until they complete, which is how the provider knows that the
+        /// queue is full. This many have been fetched.
+        fetched: u32,
+        tails: Tails,
+        addresses: AddressBook,
+    },
+    Kernel(Arc<WorkQueue<SendWork>>),
+}
+
+/// The WQEs that the transport is working on, and where it gets more.
+pub(crate) struct SendQueue {
+    slots: KVVec<Fetched>,
+    source: Source,
+    service: Service,
+    signal_all: bool,
+}
+
+impl SendQueue {
+    /// The ring of a process's queue.
+    pub(crate) fn ring(mappings: &Mappings, entries: u32, limits: Limits) -> Result<Ring> {
+        Ring::new(
+            mappings,
+            End::Consumer,
+            entries,
+            size_of::<SendEntry>().saturating_add(limits.stride()),
+        )
+    }
+
+    pub(crate) fn for_user(
+        ring: Ring,
+        addresses: AddressBook,
+        slots: u32,
+        limits: Limits,
+        service: Service,
+        signal_all: bool,
+    ) -> Result<Self> {
+        let source = Source::User {
+            ring,
+            fetched: 0,
+            tails: Tails::new(slots, limits)?,
+            addresses,
+        };
+        Ok(Self {
+            slots: filled(slots as usize, Fetched::default)?,
+            source,
+            service,
+            signal_all,
+        })
+    }
+
+    pub(crate) fn for_kernel(
+        queue: Arc<WorkQueue<SendWork>>,
+        slots: u32,
+        service: Service,
+        signal_all: bool,
+    ) -> Result<Self> {
+        let source = Source::Kernel(queue);
+        Ok(Self {
+            slots: filled(slots as usize, Fetched::default)?,
+            source,
+            service,
+            signal_all,
+        })
+    }
+
+    /// Moves the next WQE to `slot`, and checks it.
+    #[inline]
+    pub(crate) fn fetch(&mut self, slot: usize) -> Option<SendWqe> {
+        let is_datagram = self.service == Service::Datagram;
+        let (id, fields, detail, buffers);
+        match &mut self.source {
+            Source::Kernel(queue) => {
+                let (ticket, work, length) = queue.take()?;
+                (fields, detail) = from_kernel(&work);
+                (id, buffers) = (0, Some((Place::Kernel(ticket), length)));
+            }
+            Source::User {
+                ring,
+                fetched,
+                tails,
+                addresses,
+            } => {
+                let source = ring.peek(*fetched)?;
+                *fetched = fetched.wrapping_add(1);
+                let mut copy = [0; size_of::<SendEntry>()];
+                source.read(&mut copy);
+                let entry = SendEntry::read(&copy);
+                (id, fields) = (entry.wr_id, entry.fields(self.service));
+                buffers = tails.copy(slot, entry.tail(), source.skip(copy.len()));
+                let address = is_datagram.then(|| addresses.get(entry.address_handle()));
+                detail = address.flatten().map_or(Detail::None, Detail::Destination);
+            }
+        }
+        let has_destination = !is_datagram || matches!(detail, Detail::Destination(_));
+        let length = buffers
+            .filter(|_| has_destination)
+            .map(|(_, length)| length);
+        let (wqe, opcode) = fields.wqe(
+            self.service,
+            length.ok_or(Status::LocalOperation),
+            self.signal_all,
+        );
+        *self.slots.get_mut(slot)? = Fetched {
+            id,
+            opcode,
+            is_signalled: wqe.signalled,
+            detail: match (wqe.operation, fields.operands) {
+                (Operation::Local { invalidates: true }, _) => Detail::Invalidate(fields.key()),
+                (Operation::Local { .. }, Operands::Bind(bind)) => Detail::Bind(bind),
+                _ => detail,
+            },
+            buffers: buffers.map_or(Place::Nowhere, |(place, _)| place),
+        };
+        Some(wqe)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, slot: usize) -> Option<&Fetched> {
+        self.slots.get(slot)
+    }
+
+    /// Lends `access` the buffers of the WQE in `slot`.
+    #[inline]
+    pub(crate) fn with_buffers<R>(
+        &self,
+        slot: usize,
+        access: impl FnOnce(Sges<'_>) -> R,
+    ) -> Option<R> {
+        match (&self.source, self.slots.get(slot)?.buffers) {
+            (Source::Kernel(queue), Place::Kernel(ticket)) => {
+                queue.with_buffers(ticket, |buffers| access(Sges::Kernel(buffers)))
+            }
+            (Source::User { tails, .. }, place) => tails.sges(slot, place).map(access),
+            _ => None,
+        }
+    }
+
+    /// Calls `execute` for the fast registration in `slot`.
+    pub(crate) fn with_registration<R>(
+        &self,
+        slot: usize,
+        execute: impl FnOnce(RegistrationRequest<'_>) -> R,
+    ) -> Option<R> {
+        match (&self.source, self.slots.get(slot)?.buffers) {
+            (Source::Kernel(queue), Place::Kernel(ticket)) => {
+                queue.with_registration(ticket, execute)
+            }
+            _ => None,
+        }
+    }
+
+    /// Takes the oldest WQE out of a process's ring. A kernel consumer's queue is returned instead,
+    /// since that retires a request as it adds the CQE.
+    #[inline]
+    pub(crate) fn retire(&mut self) -> Option<&WorkQueue<SendWork>> {
+        match &mut self.source {
+            Source::Kernel(queue) => return Some(queue),
+            Source::User { ring, fetched, .. } => {
+                *fetched = fetched.wrapping_sub(1);
+                ring.advance(1);
+            }
+        }
+        None
+    }
+
+    /// Shows a process the room that retired WQEs have made.
+    pub(crate) fn publish(&self) {
+        if let Source::User { ring, .. } = &self.source {
+            ring.publish();
+        }
+    }
+
+    /// Drops every WQE of a process.
+    pub(crate) fn clear(&mut self) {
+        if let Source::User { ring, fetched, .. } = &mut self.source {
+            *fetched = 0;
+            ring.clear();
+        }
+    }
+}

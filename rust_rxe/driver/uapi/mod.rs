@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rxe user ABI: the layout of rings and their entries, and what an entry means.
+//!
+//! It works on private copies, and uses nothing of the kernel's, so that the host can fuzz it.
+
+mod cqe;
+pub(crate) mod layout;
+mod wqe;
+
+pub(crate) use cqe::Cqe;
+pub(crate) use wqe::{
+    Operands,
+    SendFields,
+    Tail, //
+};
+
+/// The version of the ABI.
+pub(crate) const VERSION: u32 = 2;
+/// The most scatter/gather entries in a WQE.
+pub(crate) const MAX_SGES: u32 = 32;
+/// The most inline data in a WQE.
+pub(crate) const MAX_INLINE: u32 = 512;
+/// The size of a scatter/gather entry.
+pub(crate) const SGE_SIZE: u32 = size_of::<layout::Sge>() as u32;
+/// The size of an ATOMIC WRITE's data, which is always inline.
+pub(crate) const ATOMIC_WRITE_SIZE: u32 = 8;

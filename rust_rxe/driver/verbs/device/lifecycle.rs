@@ -1,0 +1,363 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Adding and removing a device, and following its interface.
+//!
+//! The RDMA core may unregister a device at any time: for `rdma link delete`, or when `rdma_rxe`
+//! is unloaded. Whoever begins it, [`Device::remove`] waits for the end, and only then takes the
+//! device off the module's list. So an empty list means that no call into the module is left.
+
+use super::{
+    super::{
+        settings::MAX_GROUPS,
+        stack::Stack, //
+    },
+    Device,
+    Quotas, //
+};
+use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        errno::EADDRINUSE,
+        string::{
+            printable,
+            CStr, //
+        },
+    },
+    net::{
+        DeviceEvent,
+        Namespace,
+        NetDevice,
+        PortUser, //
+    },
+    random_u32,
+    rdma,
+    sync::new_spinlock_bh, //
+};
+use crate::driver::{
+    mr::Keys,
+    net::Port,
+    observe::Reporter,
+    table::Quota, //
+};
+use crate::transport::Counter;
+use crate::wire::{
+    mtu::MIN_NETDEV_MTU,
+    UDP_PORT, //
+};
+use core::{
+    fmt,
+    mem,
+    ptr, //
+};
+use kernel::{
+    impl_has_work,
+    new_mutex,
+    new_work,
+    prelude::*,
+    rbtree::RBTreeNode,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+    workqueue::WorkItem, //
+};
+
+/// The most bytes that a device keeps of packets that came early, and of those that wait.
+const PACKET_MEMORY: u32 = 64 << 20;
+
+/// What the monitor has to do, in a context where it may sleep and take the RTNL lock.
+#[derive(Default)]
+struct Chores {
+    remove: bool,
+    measure_speed: bool,
+    rescan_gids: bool,
+    forget_gids: bool,
+    rejoin_groups: bool,
+}
+
+/// The state of the link.
+#[derive(Default)]
+pub(super) struct Link {
+    pub(super) is_active: bool,
+    pub(super) speed: rdma::Speed,
+    /// Keeps the UDP port open in the interface's namespace, even while there is no GID.
+    socket: Option<PortUser>,
+    is_registered: bool,
+    chores: Chores,
+}
+
+/// The interface's modified EUI-64, as in its link-local address, or else a random local one.
+fn node_guid(netdev: &NetDevice) -> [u8; 8] {
+    let [a, b, c, d, e, f] = netdev.ethernet_address().unwrap_or_else(|| {
+        let ([b, c, d, e], [f, ..]) = (random_u32().to_ne_bytes(), random_u32().to_ne_bytes());
+        [2, b, c, d, e, f]
+    });
+    [a ^ 2, b, c, 0xff, 0xfe, d, e, f]
+}
+
+impl Device {
+    /// Creates and registers the device `name`. `rdma link add` can show no reason, so a refusal
+    /// is logged.
+    pub(in crate::driver::verbs) fn add(
+        stack: &Arc<Stack>,
+        name: &CStr,
+        netdev: &NetDevice,
+    ) -> Result {
+        let refuse = |error: Error, cause: fmt::Arguments<'_>| {
+            pr_info!(
+                "{}: {}\n",
+                printable(name),
+                format_args!("refused to add a link on {}: {cause}", netdev.name())
+            );
+            error
+        };
+        // The core credits a VLAN's addresses to the interface below, so it would have no GID.
+        if netdev.is_vlan() {
+            return Err(refuse(
+                EPERM,
+                format_args!("it is a VLAN; a link on the interface below it serves its addresses"),
+            ));
+        }
+        let namespace = netdev.namespace().ok_or(ENODEV)?;
+        let socket = stack.network.listen(&namespace).map_err(|error| {
+            if error == EADDRINUSE.into() {
+                // On some kernels the C driver takes the port when it loads, with no link at all.
+                refuse(
+                    error,
+                    format_args!(
+                        "UDP port {UDP_PORT} is in use in its namespace, probably by rdma_rxe: \
+                         run 'rmmod rdma_rxe', which deletes the links of both drivers"
+                    ),
+                )
+            } else {
+                refuse(
+                    error,
+                    format_args!("cannot bind UDP port {UDP_PORT} ({error:?})"),
+                )
+            }
+        })?;
+        let core = rdma::Unregistered::new(&namespace)?;
+        let device = Self::new(stack, name, &namespace, netdev, core.device(), socket)?;
+        let node = RBTreeNode::new(device.port.serial, device.clone(), GFP_KERNEL)?;
+
+        let mut registration = device.registration.lock();
+        let mut devices = stack.devices.lock();
+        if devices.values().any(|other| other.is_on(netdev)) {
+            drop(devices);
+            return Err(refuse(
+                EEXIST,
+                format_args!("that interface has one already"),
+            ));
+        }
+        devices.insert(node);
+        drop(devices);
+
+        device.follow(netdev);
+        let identity = rdma::Identity {
+            name,
+            guid: node_guid(netdev),
+            description: "rust_rxe",
+        };
+        let outcome = core
+            .register(&identity, device.clone())
+            .map(|done| *registration = Some(done));
+        drop(registration);
+
+        let outcome = outcome.map_err(|error| match error {
+            ENFILE => refuse(error, format_args!("another device has that name")),
+            _ => refuse(error, format_args!("the RDMA core refused it ({error:?})")),
+        });
+        // The interface may have gone before the device was on the list to hear of it.
+        let is_there = netdev.is_registered() && netdev.namespace_id() == device.namespace;
+        let outcome = outcome.and(if is_there { Ok(()) } else { Err(ENODEV) });
+        match outcome {
+            Ok(()) => {
+                device.explain_small_mtu(netdev);
+                let mut link = device.link.lock();
+                link.is_registered = true;
+                link.chores.measure_speed = true;
+                drop(link);
+                device.do_chores();
+            }
+            Err(_) => device.remove(),
+        }
+        outcome
+    }
+
+    fn new(
+        stack: &Arc<Stack>,
+        name: &CStr,
+        namespace: &Namespace,
+        netdev: &NetDevice,
+        core: &rdma::Device,
+        socket: PortUser,
+    ) -> Result<Arc<Self>> {
+        let limits = &stack.settings;
+        let quotas = Quotas {
+            qps: Quota::new(limits.max_qp)?,
+            cqs: Quota::new(limits.max_cq)?,
+            srqs: Quota::new(limits.max_srq)?,
+            pds: Quota::new(limits.max_pd)?,
+            ahs: Quota::new(limits.max_ah)?,
+            regions: Quota::new(limits.max_mr)?,
+            windows: Quota::new(limits.max_mw)?,
+            groups: Quota::new(MAX_GROUPS)?,
+            held: Quota::new(PACKET_MEMORY)?,
+            waiting: Quota::new(PACKET_MEMORY)?,
+        };
+        let device = try_pin_init!(Self {
+            stack: stack.clone(),
+            port: Port::new(netdev, Reporter::new(name, core)?, limits.max_gid)?,
+            namespace: namespace.id(),
+            quotas,
+            keys: Keys::new()?,
+            has_explained_first_gid: AtomicFlag::new(false),
+            first_gid_checked: Atomic::new(0),
+            link <- new_spinlock_bh!(Link { socket: Some(socket), ..Link::default() }),
+            registration <- new_mutex!(None),
+            monitor <- new_work!("Device::monitor"),
+        });
+        Arc::pin_init(device, GFP_KERNEL)
+    }
+
+    /// Whether this is the device of `netdev`.
+    pub(in crate::driver::verbs) fn is_on(&self, netdev: &NetDevice) -> bool {
+        self.port
+            .netdev
+            .lock()
+            .as_deref()
+            .is_some_and(|own| ptr::eq(own, netdev))
+    }
+
+    /// Takes note of a change to the interface. Does not sleep.
+    pub(in crate::driver::verbs) fn netdev_changed(
+        self: &Arc<Self>,
+        netdev: &NetDevice,
+        event: DeviceEvent,
+    ) {
+        let is_ethernet = netdev.ethernet_address().is_some();
+        let came_up = event == DeviceEvent::Changed && self.follow(netdev);
+        let mut link = self.link.lock();
+        // The core follows only Ethernet addresses, and on some kernels not during registration.
+        let rescan = !is_ethernet || !link.is_registered;
+        link.chores.remove |= event == DeviceEvent::Unregistering;
+        link.chores.measure_speed |= came_up;
+        link.chores.rescan_gids |= rescan;
+        link.chores.forget_gids |= rescan && event == DeviceEvent::AddressRemoved;
+        drop(link);
+        self.stack.queues.control.enqueue(self.clone());
+    }
+
+    /// Takes note that a GID has come or gone. Does not sleep.
+    pub(in crate::driver::verbs) fn gids_changed(self: &Arc<Self>) {
+        self.link.lock().chores.rejoin_groups = true;
+        self.stack.queues.control.enqueue(self.clone());
+    }
+
+    /// Brings the port's MTU and state up to date, and says whether it has become active.
+    fn follow(&self, netdev: &NetDevice) -> bool {
+        let mut link = self.link.lock();
+        let mtu = netdev.mtu();
+        let fits = mtu >= MIN_NETDEV_MTU;
+        if self.port.netdev_mtu.xchg(mtu, Relaxed) != mtu {
+            self.explain_small_mtu(netdev);
+        }
+        let is_active = fits && netdev.is_active();
+        if mem::replace(&mut link.is_active, is_active) == is_active {
+            return false;
+        }
+        if !is_active {
+            self.reporter().count(Counter::LinkDowned);
+        }
+        if let Some(core) = self
+            .reporter()
+            .core
+            .lock()
+            .as_ref()
+            .and_then(|core| core.registered())
+        {
+            core.report_port(is_active);
+        }
+        is_active
+    }
+
+    fn explain_small_mtu(&self, netdev: &NetDevice) {
+        let (name, mtu) = (netdev.name(), netdev.mtu());
+        if mtu < MIN_NETDEV_MTU {
+            self.reporter().log(format_args!("port down: the MTU of {name} is {mtu}, and {MIN_NETDEV_MTU} is the least that fits"));
+        }
+    }
+
+    fn do_chores(&self) {
+        let chores = mem::take(&mut self.link.lock().chores);
+        if chores.remove {
+            return self.remove();
+        }
+        if chores.rejoin_groups {
+            let network = &self.stack.network;
+            network.groups.rejoin(&network.directory, &self.port);
+        }
+        let _settled = self.registration.lock();
+        let core = self.reporter().core.lock().clone();
+        let (Some(core), Some(netdev)) = (
+            core.as_ref().and_then(|core| core.registered()),
+            self.port.netdev(),
+        ) else {
+            return;
+        };
+        if chores.rescan_gids {
+            core.rescan_gids(&netdev, chores.forget_gids);
+        }
+        // The core warns each time that it asks an interface that has no speed.
+        if chores.measure_speed && netdev.ethernet_address().is_some() {
+            let speed = core.measure_speed().unwrap_or_default();
+            self.link.lock().speed = speed;
+        }
+    }
+
+    fn let_go_of_interface(&self) {
+        let socket = self.link.lock().socket.take();
+        drop(socket);
+        *self.port.netdev.lock() = None;
+    }
+
+    /// Lets go of the interface and the UDP port, now that the core is done with the device.
+    pub(super) fn release(self: &Arc<Self>) {
+        self.let_go_of_interface();
+        self.link.lock().chores.remove = true;
+        self.stack.queues.control.enqueue(self.clone());
+    }
+
+    /// Sleeps until an unregistration that has begun, if any, has ended.
+    pub(in crate::driver::verbs) fn wait_for_unregistration(&self) {
+        let core = self.reporter().core.lock().clone();
+        if let Some(core) = core {
+            core.wait_for_unregistration();
+        }
+    }
+
+    /// Unregisters the device, or waits until that is done, and forgets it.
+    pub(in crate::driver::verbs) fn remove(&self) {
+        let mut registration = self.registration.lock();
+        *registration = None;
+        self.let_go_of_interface();
+        let core = self.reporter().core.lock().take();
+        let node = self.stack.devices.lock().remove_node(&self.port.serial);
+        drop((core, node));
+    }
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Device { self.monitor }
+}
+
+impl WorkItem for Device {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.do_chores();
+    }
+}

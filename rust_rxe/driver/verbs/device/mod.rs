@@ -1,0 +1,327 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A device, and what it tells the RDMA core.
+
+mod lifecycle;
+
+use super::{
+    cq::CqObject,
+    mr::{
+        MrObject,
+        MwObject, //
+    },
+    pd::{
+        AhObject,
+        PdObject, //
+    },
+    qp::QpObject,
+    settings,
+    srq::SrqObject,
+    stack::Stack, //
+};
+use crate::abstractions::{
+    compat::{
+        atomic::AtomicFlag,
+        string::CStr, //
+    },
+    memory::MappingRequest,
+    net::{
+        NamespaceId,
+        NetDevice,
+        PortUser, //
+    },
+    rdma::{
+        self,
+        capability,
+        paging,
+        Attribute,
+        Provider, //
+    },
+    sync::SpinLockBh, //
+};
+use crate::driver::{
+    mr::Keys,
+    net::{
+        Ownership,
+        Port,
+        MAX_GROUP_MEMBERS, //
+    },
+    observe::Reporter,
+    queue::Mappings,
+    table::Quota,
+    uapi, //
+};
+use crate::transport::{
+    Counter,
+    MAX_MESSAGE, //
+};
+use crate::wire::{
+    mtu,
+    Mtu, //
+};
+use core::{
+    fmt,
+    net::IpAddr, //
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::ARef,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        Mutex, //
+    },
+    workqueue::Work, //
+};
+use lifecycle::Link;
+
+/// The value by which programs know Soft-RoCE: it is no company's.
+const VENDOR_ID: u32 = 0xff_ffff;
+
+/// 4.096 µs times two to this power, some 130 ms: a busy CPU can take that long to answer.
+const ACK_DELAY: u8 = 15;
+
+/// What is left of each of a device's limits.
+pub(super) struct Quotas {
+    pub(super) qps: Arc<Quota>,
+    pub(super) cqs: Arc<Quota>,
+    pub(super) srqs: Arc<Quota>,
+    pub(super) pds: Arc<Quota>,
+    pub(super) ahs: Arc<Quota>,
+    pub(super) regions: Arc<Quota>,
+    pub(super) windows: Arc<Quota>,
+    pub(super) groups: Arc<Quota>,
+    /// Bytes of packets that came early.
+    pub(super) held: Arc<Quota>,
+    /// Bytes of packets that wait for their queue pair.
+    pub(super) waiting: Arc<Quota>,
+}
+
+/// A RoCEv2 device on a network interface.
+#[pin_data]
+pub(crate) struct Device {
+    pub(super) stack: Arc<Stack>,
+    pub(super) port: Arc<Port>,
+    /// The namespace of the interface.
+    namespace: NamespaceId,
+    pub(super) quotas: Quotas,
+    pub(super) keys: Arc<Keys>,
+    has_explained_first_gid: AtomicFlag,
+    /// The directory's generation when GID 0 was last looked at.
+    first_gid_checked: Atomic<u32>,
+    #[pin]
+    link: SpinLockBh<Link>,
+    /// Held throughout registration and removal.
+    #[pin]
+    registration: Mutex<Option<rdma::Registration>>,
+    #[pin]
+    monitor: Work<Device>,
+}
+
+/// An entry of the GID table, until it is dropped.
+pub(crate) struct GidEntry {
+    ownership: Option<Ownership>,
+    device: Arc<Device>,
+    _socket: PortUser,
+}
+
+impl Drop for GidEntry {
+    fn drop(&mut self) {
+        self.ownership = None;
+        self.device.gids_changed();
+    }
+}
+
+impl rdma::Context<Device> for Mappings {
+    fn new(_: &Arc<Device>) -> Result<Self> {
+        Self::new()
+    }
+
+    fn map(&self, request: MappingRequest<'_>) -> Result {
+        self.map(request)
+    }
+}
+
+impl Device {
+    pub(super) fn reporter(&self) -> &Reporter {
+        &self.port.reporter
+    }
+
+    /// Says once that GID 0 cannot work. The core makes it from the MAC address, whether or not the
+    /// interface has that address, and then fails a connection from it without asking us.
+    pub(super) fn explain_first_gid(&self) {
+        let network = &self.stack.network;
+        let generation = network.directory.generation();
+        if self.has_explained_first_gid.load(Relaxed)
+            || self.first_gid_checked.xchg(generation, Relaxed) == generation
+        {
+            return;
+        }
+        let Some((0, namespace, IpAddr::V6(address))) = network.directory.gid(&self.port, 0) else {
+            return;
+        };
+        if network
+            .ports
+            .namespace(namespace)
+            .is_none_or(|namespace| namespace.has_address(address))
+        {
+            return;
+        }
+        self.has_explained_first_gid.store(true, Relaxed);
+        match network.directory.gid(&self.port, 1) {
+            Some((index, _, other)) => self.reporter().log(format_args!(
+                "GID 0 is {address}, which the interface lacks: use GID {index}, {other}"
+            )),
+            None => self.reporter().log(format_args!(
+                "GID 0 is {address}, which the interface lacks: give it an address"
+            )),
+        }
+    }
+
+    fn saturated(&self, counter: Counter) -> u32 {
+        u32::try_from(self.reporter().get(counter)).unwrap_or(u32::MAX)
+    }
+
+    fn show_parent(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        writeln!(out, "{}", self.netdev().ok_or(fmt::Error)?.name())
+    }
+}
+
+#[vtable]
+impl Provider for Device {
+    type Context = Mappings;
+    type Pd = PdObject;
+    type Ah = AhObject;
+    type Cq = CqObject;
+    type Srq = SrqObject;
+    type Qp = QpObject;
+    type Mr = MrObject;
+    type Mw = MwObject;
+    type Gid = GidEntry;
+
+    const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, uapi::VERSION);
+    const DEVICE_FILES: &'static [Attribute<Self>] = &[Attribute {
+        name: c"parent",
+        show: Self::show_parent,
+    }];
+    const PORT_FILES: &'static [Attribute<Self>] = &[
+        Attribute {
+            name: c"netdev_mtu",
+            show: |device, out| writeln!(out, "{}", device.port.netdev_mtu.load(Relaxed)),
+        },
+        Attribute {
+            name: c"max_payload",
+            show: |device, out| {
+                writeln!(
+                    out,
+                    "{}",
+                    mtu::payload_room(device.port.netdev_mtu.load(Relaxed))
+                )
+            },
+        },
+    ];
+
+    fn counter_names() -> impl ExactSizeIterator<Item = &'static CStr> {
+        Counter::ALL.into_iter().map(Counter::name)
+    }
+
+    fn counters(&self) -> impl Iterator<Item = u64> {
+        Counter::ALL
+            .into_iter()
+            .map(|counter| self.reporter().get(counter))
+    }
+
+    fn attributes(&self) -> rdma::DeviceAttributes {
+        let limits = &self.stack.settings;
+        rdma::DeviceAttributes {
+            vendor_id: VENDOR_ID,
+            capabilities: capability::BAD_PKEY_COUNTER
+                | capability::BAD_QKEY_COUNTER
+                | capability::CURRENT_QP_STATE
+                | capability::PORT_ACTIVE_EVENT
+                | capability::SYSTEM_IMAGE_GUID
+                | capability::RNR_NAK
+                | capability::SRQ_RESIZE
+                | capability::MEMORY_MANAGEMENT
+                | capability::MEMORY_WINDOWS
+                | capability::FLUSH_GLOBAL
+                | capability::ATOMIC_WRITE,
+            paging: rdma::OnDemandPaging {
+                rc: paging::MESSAGES | paging::WRITE | paging::RELIABLE_OPERATIONS,
+                uc: paging::MESSAGES | paging::WRITE,
+                ud: paging::MESSAGES,
+            },
+            // Every power of two from 4 KiB to 2 GiB.
+            // Kernel consumers register 4 KiB pages, whatever the size of the system's.
+            page_sizes: 0xffff_f000,
+            max_qp: limits.max_qp,
+            max_qp_wr: settings::MAX_REQUESTS,
+            max_sge: limits.max_sge,
+            max_qp_rd_atom: limits.max_qp_rd_atom,
+            max_cq: limits.max_cq,
+            max_cqe: settings::MAX_COMPLETIONS,
+            max_mr: limits.max_mr,
+            max_fast_reg_pages: settings::MAX_FAST_PAGES,
+            max_mw: limits.max_mw,
+            max_pd: limits.max_pd,
+            max_ah: limits.max_ah,
+            max_srq: limits.max_srq,
+            max_mcast_grp: settings::MAX_GROUPS,
+            max_mcast_qp_attach: MAX_GROUP_MEMBERS,
+            local_ca_ack_delay: ACK_DELAY,
+        }
+    }
+
+    fn port(&self) -> rdma::PortAttributes {
+        let link = self.link.lock();
+        rdma::PortAttributes {
+            is_active: link.is_active,
+            max_mtu: Mtu::MAX.to_ib(),
+            active_mtu: self.port.mtu().to_ib(),
+            phys_mtu: self.port.netdev_mtu.load(Relaxed),
+            max_msg_sz: MAX_MESSAGE,
+            bad_pkey_cntr: self.saturated(Counter::BadPkey),
+            qkey_viol_cntr: self.saturated(Counter::BadQkey),
+            speed: link.speed,
+            // CAST: The settings allow no more than 1024.
+            gids: self.stack.settings.max_gid as u16,
+        }
+    }
+
+    fn netdev(&self) -> Option<ARef<NetDevice>> {
+        self.port.netdev()
+    }
+
+    fn add_gid(self: &Arc<Self>, gid: rdma::Gid<'_>) -> Result<Self::Gid> {
+        let namespace = gid.netdev.namespace().ok_or(ENODEV)?;
+        let _socket = self.stack.network.listen(&namespace).inspect_err(|error| {
+            let (address, netdev) = (gid.address, gid.netdev.name());
+            self.reporter().log(format_args!(
+                "{address} on {netdev} gets no GID: cannot bind UDP port 4791 there ({error:?})"
+            ));
+        })?;
+        let ownership = Some(Ownership::new(
+            &self.stack.network,
+            &self.port,
+            namespace.id(),
+            &gid,
+        )?);
+        self.gids_changed();
+        Ok(GidEntry {
+            ownership,
+            device: self.clone(),
+            _socket,
+        })
+    }
+
+    fn answer_mad(&self, request: &[u8; rdma::MAD_SIZE], reply: &mut [u8; rdma::MAD_SIZE]) -> bool {
+        self.reporter().answer_mad(request, reply)
+    }
+
+    fn unregistered(self: &Arc<Self>) {
+        self.release();
+    }
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module, its devices, and each verb: check, build, publish.
+
+mod abi_check;
+mod cq;
+mod device;
+mod module;
+mod mr;
+mod pd;
+mod qp;
+mod settings;
+mod srq;
+mod stack;
+
+pub(crate) use module::Driver;
+pub(crate) use settings::Settings;
+
+use super::{
+    queue::Mappings,
+    uapi::layout::Plain, //
+};
+use crate::abstractions::rdma::UserData;
+use kernel::prelude::*;
+
+/// The driver's part of a process's command, or `None` if the caller is in the kernel.
+type User<'a> = Option<&'a UserData<'a, Mappings>>;
+
+/// Gives a process the response to its command.
+fn respond<T: Plain>(user: &UserData<'_, Mappings>, response: T) -> Result {
+    // The longest is that for a QP.
+    let mut bytes = [0; 32];
+    response.write(&mut bytes);
+    user.respond(bytes.get(..size_of::<T>()).ok_or(EINVAL)?)
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The life of the module: its link types, and the events that it passes on to its devices.
+
+use super::{
+    device::Device,
+    stack::{
+        Devices,
+        Stack, //
+    },
+    Settings, //
+};
+use crate::abstractions::{
+    compat::{
+        module::{
+            self,
+            LoadListener,
+            Loads, //
+        },
+        rbtree::LowerBound,
+        string::{
+            printable,
+            CStr, //
+        },
+    },
+    net::{
+        DeviceEvent,
+        DeviceEvents,
+        DeviceListener,
+        ExitListener,
+        Ipv4AddressEvents,
+        Ipv6AddressEvents,
+        NamespaceId,
+        NetDevice,
+        PortsRegistration, //
+    },
+    notifier::Subscription,
+    rdma::{
+        LinkHandler,
+        LinkTypes, //
+    },
+    sync::new_spinlock_bh, //
+};
+use crate::driver::{
+    net::Network,
+    qp::workspaces,
+    sched::Workqueues, //
+};
+use crate::wire::UDP_PORT;
+use kernel::{
+    prelude::*,
+    rbtree::RBTree,
+    sync::Arc, //
+};
+
+const C_MODULE: &CStr = c"rdma_rxe";
+
+struct Links(Arc<Stack>);
+
+impl LinkHandler for Links {
+    fn add_link(&self, name: &CStr, netdev: &NetDevice) -> Result {
+        Device::add(&self.0, name, netdev)
+    }
+}
+
+impl DeviceListener for Links {
+    fn changed(&self, netdev: &NetDevice, event: DeviceEvent) {
+        for device in self
+            .0
+            .devices
+            .lock()
+            .values()
+            .filter(|device| device.is_on(netdev))
+        {
+            device.netdev_changed(netdev, event);
+        }
+    }
+}
+
+impl ExitListener for Devices {
+    /// The namespace must outlast the last event that the core sends there.
+    fn exiting(&self, _: NamespaceId) {
+        let device_from = |serial| {
+            let devices = self.lock();
+            let (&serial, device) = devices.lower_bound(&serial)?;
+            Some((serial, device.clone()))
+        };
+        let mut next = 0;
+        while let Some((serial, device)) = device_from(next) {
+            device.wait_for_unregistration();
+            next = serial.saturating_add(1);
+        }
+    }
+}
+
+impl LoadListener for Links {
+    fn loading(&self, name: &CStr) -> Result {
+        if name == C_MODULE {
+            pr_err!(
+                "refused to let {} load: replace_rxe has taken the link type rxe\n",
+                printable(name)
+            );
+            return Err(EBUSY);
+        }
+        Ok(())
+    }
+}
+
+/// Removes every device when it is dropped, and waits for their deferred work.
+struct Teardown(Arc<Stack>);
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        let first = || self.0.devices.lock().values().next().cloned();
+        while let Some(device) = first() {
+            device.remove();
+        }
+        // The last reference to the queues must not be dropped by one of their own items.
+        self.0.queues.drain();
+    }
+}
+
+/// The loaded driver. Its fields are dropped in order.
+pub(crate) struct Driver {
+    _link_types: LinkTypes,
+    _devices: Teardown,
+    _c_module_guard: Option<Subscription<Loads, Links>>,
+    _netdevs: Subscription<DeviceEvents, Links>,
+    _ipv4_addresses: Subscription<Ipv4AddressEvents, Links>,
+    _ipv6_addresses: Subscription<Ipv6AddressEvents, Links>,
+    _ports: PortsRegistration,
+}
+
+impl Driver {
+    /// Starts the driver.
+    pub(crate) fn new(settings: Settings) -> Result<Self> {
+        let replace_rxe = settings.replace_rxe;
+        let devices: Arc<Devices> = Arc::pin_init(new_spinlock_bh!(RBTree::new()), GFP_KERNEL)?;
+        let ports = PortsRegistration::new(UDP_PORT, devices.clone())?;
+        let network = Network::new(settings.network, ports.ports().clone())?;
+        let stack = Arc::new(
+            Stack {
+                settings,
+                queues: Workqueues::new()?,
+                network,
+                workspaces: workspaces()?,
+                devices,
+            },
+            GFP_KERNEL,
+        )?;
+        let links = Arc::new(Links(stack.clone()), GFP_KERNEL)?;
+
+        let c_module_guard = replace_rxe
+            .then(|| Subscription::new(links.clone()))
+            .transpose()?;
+        if replace_rxe && module::is_loaded(C_MODULE)? {
+            pr_err!(
+                "replace_rxe needs the link type rxe, which {} has: unload that first\n",
+                printable(C_MODULE)
+            );
+            return Err(EBUSY);
+        }
+        let names: &[&CStr] = if replace_rxe {
+            &[c"rust_rxe", c"rxe"]
+        } else {
+            &[c"rust_rxe"]
+        };
+        Ok(Self {
+            _c_module_guard: c_module_guard,
+            _ports: ports,
+            _netdevs: Subscription::new(links.clone())?,
+            _ipv4_addresses: Subscription::new(links.clone())?,
+            _ipv6_addresses: Subscription::new(links.clone())?,
+            _devices: Teardown(stack),
+            _link_types: LinkTypes::register(names, links)?,
+        })
+    }
+}

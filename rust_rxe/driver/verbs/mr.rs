@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs of memory regions and windows.
+
+use super::{
+    device::Device,
+    pd::PdObject, //
+};
+use crate::abstractions::{
+    compat::errno::EOPNOTSUPP,
+    memory::OnDemand,
+    rdma::{
+        self,
+        consumer::FastPages,
+        Access,
+        Advice,
+        Pinned,
+        UserRegion, //
+    },
+};
+use crate::driver::{
+    mr::{
+        Backing,
+        Grant,
+        Key,
+        Keyed,
+        Mr,
+        Mw, //
+    },
+    table::Share, //
+};
+use crate::transport::Counter;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+pub(crate) struct MrObject {
+    region: Arc<Mr>,
+    key: Key,
+    _share: Share,
+}
+
+impl MrObject {
+    /// `back` runs after the cheap checks.
+    fn new(
+        pd: &PdObject,
+        grant: Option<Grant>,
+        back: impl FnOnce() -> Result<Backing>,
+    ) -> Result<Self> {
+        let (_share, key) = (pd.device.quotas.regions.take(1)?, pd.device.keys.draw()?);
+        let region = Mr::new(pd.id, key.value(), grant, back()?)?;
+        key.publish(Keyed::Mr(region.clone()));
+        Ok(Self {
+            region,
+            key,
+            _share,
+        })
+    }
+}
+
+fn mirror(device: &Device, start: usize, length: usize) -> Result<Backing> {
+    // An implicit region is the whole address space, so it needs no special case.
+    let range = start..start.checked_add(length).ok_or(EINVAL)?;
+    let reporter = device.port.reporter.clone();
+    let count = move || reporter.count(Counter::OdpInvalidations);
+    let mirror = OnDemand::new(range, KBox::new(count, GFP_KERNEL_ACCOUNT)?);
+    Ok(Backing::OnDemand(
+        Arc::pin_init(mirror, GFP_KERNEL_ACCOUNT)?,
+        start,
+    ))
+}
+
+#[vtable]
+impl rdma::MemoryRegion<Device> for MrObject {
+    fn for_dma(pd: &PdObject, access: Access) -> Result<Self> {
+        // A remote right would need an address from the wire to become a kernel pointer.
+        if !Access::LOCAL_WRITE.contains(access) {
+            pd.device.reporter().log(format_args!(
+                "refused a DMA region with the remote rights {:#x}",
+                access.bits()
+            ));
+            return Err(EOPNOTSUPP.into());
+        }
+        Self::new(pd, None, || Ok(Backing::None))
+    }
+
+    fn for_user(pd: &PdObject, request: &UserRegion, core: &rdma::Device) -> Result<Self> {
+        let access = request.access;
+        if access.contains(Access::FLUSH_PERSISTENT) {
+            return Err(EOPNOTSUPP.into());
+        }
+        let start = usize::try_from(request.start).map_err(|_| EINVAL)?;
+        let length = usize::try_from(request.length).map_err(|_| EINVAL)?;
+        let first = if access.contains(Access::ZERO_BASED) {
+            0
+        } else {
+            request.address
+        };
+        let grant = Grant {
+            start: first,
+            length: request.length,
+            access,
+        };
+        Self::new(pd, Some(grant), || {
+            if access.contains(Access::ON_DEMAND) {
+                mirror(&pd.device, start, length)
+            } else {
+                Pinned::new(core, start, length, access).map(Backing::Pinned)
+            }
+        })
+    }
+
+    fn for_fast_registration(pd: &PdObject, pages: Arc<FastPages>) -> Result<Self> {
+        Self::new(pd, None, || Ok(Backing::Fast(pages)))
+    }
+
+    fn key(&self) -> u32 {
+        self.key.value()
+    }
+
+    fn advise(pd: &PdObject, advice: Advice, key: u32, address: u64, length: u32) -> Result {
+        match pd.device.keys.find(key) {
+            Some(Keyed::Mr(region)) => region.advise(pd.id, key, advice, address, length),
+            _ => Err(ENOENT),
+        }
+    }
+
+    fn deregister(&self) -> Result {
+        self.region.deregister()
+    }
+}
+
+impl Drop for MrObject {
+    fn drop(&mut self) {
+        // This does something only if the core never saw the region, and then no window is bound.
+        let _ = self.region.deregister();
+    }
+}
+
+pub(crate) struct MwObject {
+    window: Arc<Mw>,
+    key: Key,
+    _share: Share,
+}
+
+impl rdma::MemoryWindow<Device> for MwObject {
+    fn new(pd: &PdObject, is_type_1: bool) -> Result<Self> {
+        let (_share, key) = (pd.device.quotas.windows.take(1)?, pd.device.keys.draw()?);
+        let window = Mw::new(pd.id, key.value(), is_type_1)?;
+        key.publish(Keyed::Mw(window.clone()));
+        Ok(Self {
+            window,
+            key,
+            _share,
+        })
+    }
+
+    fn key(&self) -> u32 {
+        self.key.value()
+    }
+}
+
+impl Drop for MwObject {
+    fn drop(&mut self) {
+        self.window.retire();
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs of a shared receive queue.
+
+use super::{
+    device::Device,
+    pd::PdObject,
+    respond,
+    settings::MAX_REQUESTS,
+    User, //
+};
+use crate::abstractions::{
+    compat::errno::EOPNOTSUPP,
+    rdma::{
+        self,
+        consumer::{
+            Limits,
+            Posted, //
+        },
+        SrqAttributes,
+        SrqInit, //
+    },
+};
+use crate::driver::{
+    mr::PdId,
+    queue::{
+        ReceiveRing,
+        Srq,
+        SrqEntries, //
+    },
+    table::Share,
+    uapi::layout::{
+        CreateSrqResponse,
+        Mapping,
+        ModifySrqCommand,
+        Plain, //
+    },
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    uaccess::UserSlice, //
+};
+
+pub(crate) struct SrqObject {
+    pub(super) srq: Arc<Srq>,
+    pub(super) pd: PdId,
+    pub(super) limits: Limits,
+    kernel: Option<Arc<Posted<()>>>,
+    _share: Share,
+}
+
+#[vtable]
+impl rdma::SharedQueue<Device> for SrqObject {
+    fn new(pd: &PdObject, init: SrqInit, user: User<'_>) -> Result<Self> {
+        let (stack, wanted) = (&pd.device.stack, init.wanted);
+        if !init.is_basic {
+            return Err(EOPNOTSUPP.into());
+        }
+        if !(1..=MAX_REQUESTS).contains(&wanted.max_wr) || wanted.max_sge > stack.settings.max_sge {
+            return Err(EINVAL);
+        }
+        let _share = pd.device.quotas.srqs.take(1)?;
+        let limits = Limits {
+            max_sges: wanted.max_sge.max(1),
+            max_inline: 0,
+        };
+        let entries = if let Some(posted) = &init.kernel_queue {
+            posted.resize(wanted.max_wr, limits)?;
+            SrqEntries::Kernel(posted.clone())
+        } else {
+            let user = user.ok_or(EINVAL)?;
+            let ring = ReceiveRing::create(user.context()?, wanted.max_wr, limits)?;
+            // The number is of use to XRC only.
+            respond(
+                user,
+                CreateSrqResponse {
+                    mi: ring.mapping(),
+                    srq_num: 0,
+                    reserved: 0,
+                },
+            )?;
+            SrqEntries::User(ring)
+        };
+        let srq = Srq::new(entries, init.events, stack.queues.clone())?;
+        Ok(Self {
+            srq,
+            pd: pd.id,
+            limits,
+            kernel: init.kernel_queue,
+            _share,
+        })
+    }
+
+    fn attributes(&self) -> SrqAttributes {
+        let state = self.srq.state.lock();
+        SrqAttributes {
+            max_wr: state.entries.len_and_capacity().1.min(MAX_REQUESTS),
+            max_sge: self.limits.max_sges,
+            limit: state.limit,
+        }
+    }
+
+    fn modify(&self, max_wr: Option<u32>, limit: Option<u32>, user: User<'_>) -> Result {
+        let now = self.attributes();
+        let size = max_wr.unwrap_or(now.max_wr);
+        if !(1..=MAX_REQUESTS).contains(&size) || limit.unwrap_or(now.limit) > size {
+            return Err(EINVAL);
+        }
+        if max_wr.is_some() {
+            self.resize(size, user)?;
+        }
+        if let Some(limit) = limit {
+            self.srq.state.lock().limit = limit;
+        }
+        Ok(())
+    }
+}
+
+impl SrqObject {
+    fn resize(&self, entries: u32, user: User<'_>) -> Result {
+        if let Some(posted) = &self.kernel {
+            return posted.resize(entries, self.limits);
+        }
+        let user = user.ok_or(EINVAL)?;
+        let mut new = ReceiveRing::create(user.context()?, entries, self.limits)?;
+        // This command has no response, but names a place for one.
+        let (mut command, mut mapping) = (
+            [0; size_of::<ModifySrqCommand>()],
+            [0; size_of::<Mapping>()],
+        );
+        user.read(&mut command)?;
+        new.mapping().write(&mut mapping);
+        let address = UserPtr::from_addr(ModifySrqCommand::read(&command).mmap_info_addr as usize);
+        UserSlice::new(address, mapping.len())
+            .writer()
+            .write_slice(&mapping)?;
+        new.take_over(entries, |action| match &mut self.srq.state.lock().entries {
+            SrqEntries::User(old) => action(old),
+            _ => Err(EINVAL),
+        })
+    }
+}
+
+impl Drop for SrqObject {
+    fn drop(&mut self) {
+        // A queued event may keep the rest for a moment; the bulk goes now.
+        let entries = mem::replace(&mut self.srq.state.lock().entries, SrqEntries::Destroyed);
+        drop(entries);
+    }
+}

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The schedule, over time.
+
+use crate::{
+    policy::{Context, BULK},
+    schedule::{Outcome, Packets, Reason, Schedule, Step, WORKER_GRACE},
+};
+
+/// What a pass takes, and what lies between two doorbells.
+const PASS_NS: u64 = 5000;
+const DOORBELL_NS: u64 = 300;
+
+fn bulk() -> Reason {
+    Reason::Packets(Packets {
+        bytes: BULK,
+        ..Packets::default()
+    })
+}
+
+fn sent(bytes: u32) -> Outcome {
+    Outcome {
+        wqes: 1,
+        wqe_bytes: bytes,
+        sent: bytes,
+        ..Outcome::default()
+    }
+}
+
+/// Posts WQEs of `bytes` without a pause, and returns how many shared each pass.
+fn post(count: u32, bytes: u32, cq_mark: impl Fn(u32) -> Option<u32>) -> Vec<u32> {
+    let (mut schedule, mut now, mut waiting, mut passes) = (Schedule::new(true), 0, 0, Vec::new());
+    let mut timer = None;
+    for number in 0..count {
+        (now, waiting) = (now + DOORBELL_NS, waiting + 1);
+        let mut step = schedule.kick(Reason::Doorbell(cq_mark(number)), Context::Task, now);
+        timer = schedule.timer_to_set().or(timer);
+        if step == Step::Nothing && timer.take_if(|timer| *timer <= now).is_some() {
+            step = schedule.kick(Reason::Timer, Context::Softirq, now);
+            timer = schedule.timer_to_set();
+        }
+        if step == Step::Pass {
+            now += PASS_NS;
+            let outcome = Outcome {
+                wqes: waiting,
+                ..sent(waiting * bytes)
+            };
+            assert_eq!(
+                schedule.finish(&outcome, Context::Task, false, now),
+                Step::Nothing
+            );
+            passes.push(std::mem::take(&mut waiting));
+        }
+    }
+    assert!(waiting == 0 || timer.is_some(), "a doorbell is lost");
+    passes
+}
+
+#[test]
+fn the_fourth_early_doorbell_starts_a_burst() {
+    let passes = post(200, 64, |_| None);
+    assert_eq!(passes[..4], [1; 4]);
+    assert!(
+        passes[4..]
+            .iter()
+            .all(|&shared| u64::from(shared) >= PASS_NS / DOORBELL_NS),
+        "{passes:?}"
+    );
+}
+
+#[test]
+fn a_full_batch_does_not_wait() {
+    assert_eq!(post(20, 32 << 10, |_| None)[4..], [4; 4]);
+    assert_eq!(post(20, 128 << 10, |_| None), [1; 20]);
+}
+
+#[test]
+fn a_poster_that_empties_its_cq_never_waits() {
+    assert_eq!(post(200, 64, Some), [1; 200]);
+}
+
+#[test]
+fn a_cq_that_stays_empty_is_no_sign_of_catching_up() {
+    assert!(post(200, 64, |_| Some(0)).len() < 20);
+}
+
+#[test]
+fn a_kick_during_a_pass_brings_another() {
+    let mut schedule = Schedule::new(true);
+    assert_eq!(schedule.kick(Reason::Other, Context::Task, 0), Step::Pass);
+    assert_eq!(
+        schedule.kick(Reason::Drained, Context::Atomic, 1),
+        Step::Nothing
+    );
+    assert!(schedule.is_busy());
+    assert_eq!(
+        schedule.finish(&Outcome::default(), Context::Task, false, 2),
+        Step::QueueBhItem
+    );
+    assert_eq!(schedule.start(Context::BhItem, false, 3), Step::Pass);
+    assert_eq!(
+        schedule.finish(&Outcome::default(), Context::BhItem, false, 4),
+        Step::Nothing
+    );
+    assert!(!schedule.is_busy());
+}
+
+#[test]
+fn a_sender_stays_on_its_cpu_until_its_packets_have_been_received() {
+    let mut schedule = Schedule::new(true);
+    assert_eq!(
+        schedule.kick(Reason::Other, Context::Softirq, 0),
+        Step::Pass
+    );
+    let more = Outcome {
+        has_spent_budget: true,
+        ..sent(BULK)
+    };
+    assert_eq!(
+        schedule.finish(&more, Context::Softirq, false, 1),
+        Step::QueueBhItem
+    );
+    assert_eq!(
+        schedule.kick(Reason::Doorbell(None), Context::Task, 2),
+        Step::Nothing
+    );
+    assert_eq!(schedule.start(Context::BhItem, true, 3), Step::QueueBhItem);
+    assert_eq!(schedule.start(Context::BhItem, false, 4), Step::QueueWorker);
+}
+
+#[test]
+fn a_flood_does_not_keep_it_there_for_ever() {
+    let mut schedule = Schedule::new(true);
+    assert_eq!(schedule.kick(Reason::Other, Context::Task, 0), Step::Pass);
+    assert_eq!(
+        schedule.finish(&sent(64), Context::Task, true, 1),
+        Step::QueueBhItem
+    );
+    assert!((0..100).any(|_| schedule.start(Context::BhItem, true, 2) == Step::Nothing));
+    assert!(!schedule.is_busy());
+}
+
+#[test]
+fn softirqs_relieve_a_starved_worker_until_it_runs() {
+    let mut schedule = Schedule::new(true);
+    assert_eq!(
+        schedule.kick(bulk(), Context::Softirq, 0),
+        Step::QueueWorker
+    );
+    assert_eq!(schedule.timer_to_set(), Some(WORKER_GRACE));
+    assert_eq!(schedule.kick(bulk(), Context::Softirq, 1), Step::Nothing);
+    for reason in [Reason::Timer, bulk()] {
+        assert_eq!(
+            schedule.kick(reason, Context::Softirq, WORKER_GRACE),
+            Step::QueueBhItem
+        );
+        assert_eq!(
+            schedule.start(Context::BhItem, false, WORKER_GRACE),
+            Step::Pass
+        );
+        assert_eq!(
+            schedule.finish(&Outcome::default(), Context::BhItem, false, WORKER_GRACE),
+            Step::Nothing
+        );
+    }
+    assert_eq!(
+        schedule.start(Context::Worker, false, WORKER_GRACE),
+        Step::Nothing
+    );
+    assert_eq!(
+        schedule.kick(bulk(), Context::Softirq, WORKER_GRACE),
+        Step::QueueWorker
+    );
+}
+
+#[test]
+fn a_doorbell_behind_a_wqe_that_is_held_back_costs_no_pass() {
+    let mut schedule = Schedule::new(true);
+    assert_eq!(
+        schedule.kick(Reason::Doorbell(None), Context::Task, 0),
+        Step::Pass
+    );
+    let held = Outcome {
+        is_held_back: true,
+        ..sent(BULK)
+    };
+    assert_eq!(
+        schedule.finish(&held, Context::Task, false, 1),
+        Step::Nothing
+    );
+    assert_eq!(
+        schedule.kick(Reason::Doorbell(None), Context::Task, 1000),
+        Step::Nothing
+    );
+    let ack = Reason::Packets(Packets::default());
+    assert_eq!(
+        schedule.kick(ack, Context::Softirq, 2000),
+        Step::QueueWorker
+    );
+}
+
+#[test]
+fn the_timer_moves_only_to_an_earlier_time() {
+    let mut schedule = Schedule::new(true);
+    let mut ask_for = |deadline| {
+        assert_eq!(schedule.kick(Reason::Other, Context::Task, 0), Step::Pass);
+        let outcome = Outcome {
+            deadline: Some(deadline),
+            ..Outcome::default()
+        };
+        schedule.finish(&outcome, Context::Task, false, 0);
+        schedule.timer_to_set()
+    };
+    assert_eq!(
+        [100, 50, 200].map(&mut ask_for),
+        [Some(100), Some(50), None]
+    );
+    assert_eq!(
+        schedule.kick(Reason::Timer, Context::Softirq, 50),
+        Step::Nothing
+    );
+    assert_eq!(schedule.timer_to_set(), Some(200));
+    assert_eq!(
+        schedule.kick(Reason::Timer, Context::Softirq, 200),
+        Step::Pass
+    );
+}
