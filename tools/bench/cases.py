@@ -78,6 +78,8 @@ def scale(testbed: Testbed) -> Iterator[Case]:
     for count in (1000, 10000):
         targets = (no_worse("s to create"), no_worse("s to connect"), small, no_worse("KiB/QP"))
         yield Case(f"{count} QP pairs", partial(measure, "qps", count), targets=targets)
+    for count in (1000, 2000, 4000):
+        yield Case(f"{count} CQs overflow", partial(measure, "overflows", count))
     quick = (no_worse("s to register"),)
     for count in (1000, 10000):
         yield Case(f"{count} regions", partial(measure, "regions", count), targets=quick)

@@ -5,6 +5,7 @@
  * Usage: objects DEVICE GID_INDEX DEVICE GID_INDEX MODE AMOUNT
  *
  *   qps          AMOUNT connected pairs
+ *   overflows    AMOUNT QPs, each with a CQ that overflows
  *   regions      AMOUNT regions of one page
  *   region       one region of AMOUNT MiB
  *   write, read  AMOUNT QPs that stream 64 KiB messages
@@ -86,21 +87,24 @@ static void open_host(struct host *host, const char *name, int gid_index)
 	MUST(!ibv_query_gid(context, 1, gid_index, &host->gid));
 }
 
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, int depth)
+{
+	struct ibv_qp_init_attr init = {
+		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1,
+		.cap = { .max_send_wr = depth, .max_recv_wr = depth,
+			 .max_send_sge = 1, .max_recv_sge = 1 },
+	};
+
+	return MUST(ibv_create_qp(pd, &init));
+}
+
 /* Element 2n is on the first host, and its peer, 2n + 1, on the second. */
 static struct ibv_qp **create_pairs(int pairs, int depth)
 {
 	struct ibv_qp **qps = MUST(calloc(2 * pairs, sizeof(*qps)));
 
-	for (int i = 0; i < 2 * pairs; i++) {
-		struct host *host = &hosts[i % 2];
-		struct ibv_qp_init_attr init = {
-			.send_cq = host->cq, .recv_cq = host->cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1,
-			.cap = { .max_send_wr = depth, .max_recv_wr = depth,
-				 .max_send_sge = 1, .max_recv_sge = 1 },
-		};
-
-		qps[i] = MUST(ibv_create_qp(host->pd, &init));
-	}
+	for (int i = 0; i < 2 * pairs; i++)
+		qps[i] = create_qp(hosts[i % 2].pd, hosts[i % 2].cq, depth);
 	return qps;
 }
 
@@ -143,6 +147,34 @@ static void measure_qps(int pairs)
 	busy = busy_seconds();
 	sleep(1);
 	printf("%f %% CPU when idle\n", 100 * (busy_seconds() - busy));
+}
+
+/* Each QP flushes more receives than its CQ has room for. */
+static void measure_overflows(int count)
+{
+	struct ibv_context *context = hosts[0].pd->context;
+	struct ibv_qp **qps = MUST(calloc(count, sizeof(*qps)));
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1 };
+	struct ibv_recv_wr *refused, receive = {};
+	struct ibv_async_event event;
+	double busy;
+
+	for (int i = 0; i < count; i++) {
+		qps[i] = create_qp(hosts[0].pd, MUST(ibv_create_cq(context, 1, NULL, NULL, 0)), DEPTH);
+		MUST(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+				    IBV_QP_ACCESS_FLAGS));
+		for (int posted = 0; posted <= qps[i]->recv_cq->cqe; posted++)
+			MUST(!ibv_post_recv(qps[i], &receive, &refused));
+	}
+	attr.qp_state = IBV_QPS_ERR;
+	busy = busy_seconds();
+	for (int i = 0; i < count; i++)
+		MUST(!ibv_modify_qp(qps[i], &attr, IBV_QP_STATE));
+	for (int overflowed = 0; overflowed < count; ibv_ack_async_event(&event)) {
+		MUST(!ibv_get_async_event(context, &event));
+		overflowed += event.event_type == IBV_EVENT_CQ_ERR;
+	}
+	printf("%f CPU s\n", busy_seconds() - busy);
 }
 
 static void measure_regions(int count, size_t length)
@@ -206,6 +238,8 @@ int main(int argc, char **argv)
 	open_host(&hosts[1], argv[3], atoi(argv[4]));
 	if (!strcmp(mode, "qps"))
 		measure_qps(amount);
+	else if (!strcmp(mode, "overflows"))
+		measure_overflows(amount);
 	else if (!strcmp(mode, "regions"))
 		measure_regions(amount, PAGE);
 	else if (!strcmp(mode, "region"))
