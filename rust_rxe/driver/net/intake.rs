@@ -129,7 +129,7 @@ fn next_part(reader: &mut Reader<'_>, origin: &mut Origin, total: u16) -> (Optio
     let packets = Packets {
         bytes: size.saturating_mul(origin.count()),
         is_request: code.is_some_and(|code| !code.is_response()),
-        gathers: code.is_some_and(|code| !code.position().ends()),
+        is_partial: code.is_some_and(|code| !code.position().ends()),
     };
     (number, packets)
 }

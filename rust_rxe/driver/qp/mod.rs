@@ -242,9 +242,11 @@ impl Qp {
     /// Takes what has been posted. Works in any context.
     #[inline]
     pub(crate) fn ring_doorbell(&self) {
-        self.endpoint
-            .task
-            .kick(Reason::Doorbell(self.send_cq.mark_if_empty()));
+        self.endpoint.task.kick(if self.endpoint.is_user {
+            Reason::Doorbell(self.send_cq.mark_if_empty())
+        } else {
+            Reason::KernelPost
+        });
     }
 
     #[inline]

@@ -33,7 +33,10 @@ use crate::wire::Qpn;
 use kernel::{
     impl_has_work, new_mutex, new_work,
     prelude::*,
-    rbtree::RBTree,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
     sync::{
         atomic::Relaxed,
         Arc,
@@ -120,10 +123,10 @@ impl Cq {
 
     /// Has an overflow kick the QP `number`. Sleeps.
     pub(crate) fn attach(&self, number: Qpn, task: &Arc<Task>) -> Result {
-        self.users
-            .lock()
-            .try_create_and_insert(number, task.clone(), GFP_KERNEL_ACCOUNT)
-            .map(drop)
+        // The worker that takes this lock must not wait for reclaim.
+        let node = RBTreeNode::new(number, task.clone(), GFP_KERNEL_ACCOUNT)?;
+        self.users.lock().insert(node);
+        Ok(())
     }
 
     pub(crate) fn detach(&self, number: Qpn) {
@@ -207,15 +210,11 @@ impl Cq {
         });
     }
 
-    /// If it is empty, a number that changes with each entry. Works in any context.
+    /// If it is a process's and empty, a number that changes with each entry.
     #[inline]
     pub(crate) fn mark_if_empty(&self) -> Option<u32> {
         let state = self.state.lock();
-        let is_empty = match &self.kernel {
-            Some(kernel) => kernel.is_empty(),
-            None => state.ring.as_ref()?.len() == 0,
-        };
-        is_empty.then_some(state.added)
+        (state.ring.as_ref()?.len() == 0).then_some(state.added)
     }
 
     /// Moves a process's entries to `new`, unless there are more than `limit`.

@@ -157,9 +157,12 @@ impl Turn {
             let (is_pending, now) = (context::is_receive_softirq_pending(), time::now());
             let mut state = task.state.lock();
             let step = state.schedule.finish(&outcome, context, is_pending, now);
-            match task.follow(&mut state, step, context) {
-                Step::Pass => {}
-                step => return step == Step::QueueWorker,
+            let step = task.follow(&mut state, step, context);
+            drop(state);
+            if step != Step::Pass {
+                // This may be the last reference, and `kvfree` may sleep unless softirqs are off.
+                drop(self.target);
+                return step == Step::QueueWorker;
             }
         }
     }
@@ -280,10 +283,6 @@ impl Task {
             Context::Softirq
         } else {
             Context::Atomic
-        };
-        let packets = Packets {
-            gathers: packets.gathers || !can_serve,
-            ..packets
         };
         let now = time::now();
         let mut state = self.state.lock();

@@ -5,6 +5,9 @@
 /// The bytes that are worth a thread switch, which costs about as much as checksumming them.
 pub(crate) const BULK: u32 = 32 << 10;
 
+/// The short requests that cost as much as that.
+const BULK_DOORBELLS: u32 = 16;
+
 /// The passes that a visitor does before it goes back to its own work: one to send, and one for an
 /// answer that comes at once.
 const MAX_PASSES: u8 = 2;
@@ -37,6 +40,8 @@ pub(crate) struct Demand {
     pub(crate) bytes: u32,
     /// The last pass ran out of budget for sending.
     pub(crate) has_spent_budget: bool,
+    /// A kernel consumer has posted. It never waits by polling, and may have more to submit.
+    pub(crate) has_kernel_wqes: bool,
 }
 
 /// All that the choice depends on.
@@ -72,6 +77,9 @@ pub(crate) fn place(situation: &Situation) -> Option<Place> {
         ..
     } = *situation;
     let is_stream = demand.has_spent_budget || demand.bytes >= BULK;
+    let wants_thread = is_stream
+        || demand.has_kernel_wqes
+        || (demand.is_due && demand.doorbells >= BULK_DOORBELLS);
     let has_just_begun = passes == 0 && matches!(context, Context::BhItem | Context::Worker);
     // Nothing but the wait for its receiver holds back a UC or UD sender on this machine.
     let must_receive = demand.has_packets && !situation.is_reliable;
@@ -80,7 +88,7 @@ pub(crate) fn place(situation: &Situation) -> Option<Place> {
     Some(match context {
         _ if !demand.is_due && demand.doorbells == 0 => return None,
         Context::Worker if has_just_begun => Place::Here,
-        _ if is_stream && may_use_worker => Place::Worker,
+        _ if wants_thread && may_use_worker => Place::Worker,
         Context::BhItem if has_just_begun => Place::Here,
         Context::Atomic if !demand.gathers && may_use_worker => Place::Worker,
         Context::Atomic => Place::Softirq,

@@ -31,8 +31,8 @@ pub(crate) struct Packets {
     /// The bytes that they bring, or ask to read.
     pub(crate) bytes: u32,
     pub(crate) is_request: bool,
-    /// More are about to follow.
-    pub(crate) gathers: bool,
+    /// They do not end their message.
+    pub(crate) is_partial: bool,
 }
 
 /// Why a QP is kicked.
@@ -40,6 +40,7 @@ pub(crate) struct Packets {
 pub(crate) enum Reason {
     /// With a number that changes with each CQE, if the send CQ is empty.
     Doorbell(Option<u32>),
+    KernelPost,
     Packets(Packets),
     Timer,
     /// This CPU is emptying the queue for which the QP waits. A sender on another would empty it
@@ -104,6 +105,8 @@ pub(crate) struct Schedule {
     is_held_back: bool,
     /// What the last pass that sent data sent.
     last_sent: u32,
+    /// The bytes of the peer's last whole message, and of the next so far.
+    received: (u32, u32),
     /// When the worker was called, until it runs.
     worker_called: Option<u64>,
     deadline: Option<u64>,
@@ -128,8 +131,14 @@ impl Schedule {
     pub(crate) fn kick(&mut self, reason: Reason, context: Context, now: u64) -> Step {
         let demand = &mut self.demand;
         match reason {
-            Reason::Doorbell(_) if self.is_held_back && self.owner == Owner::Nobody => {
+            Reason::Doorbell(_) | Reason::KernelPost
+                if self.is_held_back && self.owner == Owner::Nobody =>
+            {
                 return Step::Nothing
+            }
+            Reason::KernelPost => {
+                (demand.is_due, demand.has_kernel_wqes) = (true, true);
+                demand.gathers |= context == Context::Softirq;
             }
             Reason::Doorbell(cq_mark) => {
                 demand.is_due |= !self.burst.defers(cq_mark, demand.doorbells, now);
@@ -138,8 +147,9 @@ impl Schedule {
             }
             Reason::Packets(packets) => {
                 self.burst.has_heard_peer |= packets.is_request;
-                self.add_packets(packets.bytes);
-                self.demand.gathers |= packets.gathers;
+                demand.gathers |= packets.is_partial || context == Context::Atomic;
+                let expected = self.expect(&packets);
+                self.add_packets(expected);
             }
             Reason::Timer => {
                 self.timer = None;
@@ -222,6 +232,23 @@ impl Schedule {
         self.timer
             .is_none_or(|timer| due < timer)
             .then(|| *self.timer.insert(due))
+    }
+
+    /// The bytes that `packets` stand for. A peer whose frames GRO cannot merge brings a long
+    /// message one by one, so a message is taken to be as long as the last.
+    fn expect(&mut self, packets: &Packets) -> u32 {
+        let (last, so_far) = self.received;
+        let so_far = so_far.saturating_add(packets.bytes);
+        if !packets.is_partial {
+            self.received = (so_far, 0);
+            return packets.bytes;
+        }
+        self.received = (last, so_far);
+        if last.max(so_far) >= BULK {
+            BULK
+        } else {
+            packets.bytes
+        }
     }
 
     fn add_packets(&mut self, bytes: u32) {

@@ -14,7 +14,7 @@ CRATE = """\
 #![allow(missing_docs, unused)]
 mod abstractions;
 mod cases;
-kernel::prelude::module! { type: Cases, name: "cases", description: "cases", license: "GPL" }
+kernel::prelude::module! { type: Cases, name: "cases", description: "cases", license: "GPL", }
 struct Cases;
 impl kernel::Module for Cases {
     fn init(_: &'static kernel::ThisModule) -> kernel::error::Result<Self> { Ok(Self) }
@@ -36,9 +36,9 @@ def test_each_attempt_fails_for_its_reason_and_nothing_else_does(tmp_path):
     errors = re.findall(r"(\w+\.rs):(\d+):\d+: error(?:\[(\w+)\]|: ([^:\n]+))", output)
     lines = enumerate(CASES.read_text().splitlines(), 1)
     expected = {
-        (CASES.name, str(number), found[1])
+        (CASES.name, str(number), reason)
         for number, line in lines
-        if (found := re.search(r" //~ (.+)", line))
+        for reason in line.split(" //~ ")[1:]
     }
     assert expected
     assert {(file, line, code or text) for file, line, code, text in errors} == expected, output

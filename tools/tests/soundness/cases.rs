@@ -79,6 +79,6 @@ fn queues_delayed_work_past_its_queue(queue: &OwnedQueue) {
 
 struct Borrowed<'a>(&'a u8);
 
-impl Expire for Borrowed<'_> { //~ E0478
+impl Expire for Borrowed<'_> { //~ E0478 //~ E0495
     fn expire(_: &Arc<Self>) {}
 }

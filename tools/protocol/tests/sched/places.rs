@@ -43,15 +43,16 @@ fn every_situation() -> impl Iterator<Item = Situation> {
         .into_iter()
         .flat_map(|context| (0..4).map(move |passes| (context, passes)));
     all.flat_map(|(context, passes)| {
-        (0..1 << 8).map(move |bits: u32| {
+        (0..1 << 10).map(move |bits: u32| {
             let bit = |number: u32| (bits >> number) & 1 == 1;
             let demand = Demand {
-                doorbells: bit(0).into(),
+                doorbells: u32::from(bit(0)) + 64 * u32::from(bit(9)),
                 is_due: bit(1),
                 has_packets: bit(2),
                 gathers: bit(3),
                 bytes: if bit(4) { BULK } else { 0 },
                 has_spent_budget: bit(5),
+                has_kernel_wqes: bit(8),
             };
             Situation {
                 context,
@@ -92,6 +93,17 @@ fn a_stream_goes_to_the_worker() {
         assert_eq!(place(&rc(context, packets(BULK))), Some(Place::Worker));
         assert_eq!(place(&rc(context, spent())), Some(Place::Worker));
     }
+}
+
+#[test]
+fn so_do_many_short_requests_once_they_are_due() {
+    let many = |is_due| Demand {
+        doorbells: 16,
+        is_due,
+        ..Demand::default()
+    };
+    assert_eq!(place(&rc(Softirq, many(true))), Some(Place::Worker));
+    assert_eq!(place(&rc(Task, many(false))), Some(Place::Timer));
 }
 
 #[test]

@@ -39,6 +39,9 @@ fn post(count: u32, bytes: u32, cq_mark: impl Fn(u32) -> Option<u32>) -> Vec<u32
             step = schedule.kick(Reason::Timer, Context::Softirq, now);
             timer = schedule.timer_to_set();
         }
+        if step == Step::QueueWorker {
+            step = schedule.start(Context::Worker, false, now);
+        }
         if step == Step::Pass {
             now += PASS_NS;
             let outcome = Outcome {
@@ -82,6 +85,51 @@ fn a_poster_that_empties_its_cq_never_waits() {
 #[test]
 fn a_cq_that_stays_empty_is_no_sign_of_catching_up() {
     assert!(post(200, 64, |_| Some(0)).len() < 20);
+}
+
+#[test]
+fn a_kernel_consumers_posts_share_a_worker() {
+    let mut schedule = Schedule::new(true);
+    let steps = [0, 1].map(|now| schedule.kick(Reason::KernelPost, Context::Task, now));
+    assert_eq!(steps, [Step::QueueWorker, Step::Nothing]);
+    assert_eq!(schedule.start(Context::Worker, false, 2), Step::Pass);
+}
+
+/// Where the first packet of each message is taken, if they arrive one by one.
+fn first_steps<const N: usize>(lengths: [u32; N]) -> [Step; N] {
+    const MTU: u32 = 1024;
+    let mut schedule = Schedule::new(true);
+    let mut receive = |is_partial| {
+        let packets = Packets {
+            bytes: MTU,
+            is_request: true,
+            is_partial,
+        };
+        let step = schedule.kick(Reason::Packets(packets), Context::Softirq, 0);
+        let context = match step {
+            Step::QueueWorker => Context::Worker,
+            Step::QueueBhItem => Context::BhItem,
+            _ => Context::Softirq,
+        };
+        assert!(step == Step::Pass || schedule.start(context, false, 0) == Step::Pass);
+        schedule.finish(&Outcome::default(), context, false, 0);
+        step
+    };
+    lengths.map(|length| {
+        let steps: Vec<_> = (1..=length / MTU)
+            .map(|number| receive(number * MTU < length))
+            .collect();
+        steps[0]
+    })
+}
+
+#[test]
+fn a_message_is_taken_to_be_as_long_as_the_last() {
+    use Step::{QueueBhItem, QueueWorker};
+    assert_eq!(
+        first_steps([BULK, BULK, 4096, 4096]),
+        [QueueBhItem, QueueWorker, QueueWorker, QueueBhItem]
+    );
 }
 
 #[test]

@@ -157,7 +157,7 @@ def test_rings_show_nothing_of_the_kernels(pair):
 
 
 def test_unknown_input_is_refused_and_unused_room_is_zeroed(pair):
-    raw = RawQp(Endpoint(pair.a))
+    raw = RawQp(Endpoint(pair.a, e.IBV_QPT_UD))
     assert raw.allocate_pd(bytes(8)) == bytes(8)
     with pytest.raises(OSError, match="Operation not supported"):
         raw.allocate_pd(bytes(7) + b"\1")
