@@ -235,16 +235,17 @@ impl Schedule {
     }
 
     /// The bytes that `packets` stand for. A peer whose frames GRO cannot merge brings a long
-    /// message one by one, so a message is taken to be as long as the last.
+    /// message one by one, so one that keeps coming is taken to be as long as the last.
     fn expect(&mut self, packets: &Packets) -> u32 {
-        let (last, so_far) = self.received;
-        let so_far = so_far.saturating_add(packets.bytes);
-        if !packets.is_partial {
-            self.received = (so_far, 0);
-            return packets.bytes;
-        }
-        self.received = (last, so_far);
-        if last.max(so_far) >= BULK {
+        let (last, before) = self.received;
+        let so_far = before.saturating_add(packets.bytes);
+        self.received = if packets.is_partial {
+            (last, so_far)
+        } else {
+            (so_far, 0)
+        };
+        let is_long = packets.is_partial && before > 0 && last.max(so_far) >= BULK;
+        if is_long {
             BULK
         } else {
             packets.bytes

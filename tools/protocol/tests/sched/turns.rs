@@ -95,8 +95,8 @@ fn a_kernel_consumers_posts_share_a_worker() {
     assert_eq!(schedule.start(Context::Worker, false, 2), Step::Pass);
 }
 
-/// Where the first packet of each message is taken, if they arrive one by one.
-fn first_steps<const N: usize>(lengths: [u32; N]) -> [Step; N] {
+/// Where the second packet of each message is taken, if they arrive one by one.
+fn second_steps<const N: usize>(lengths: [u32; N]) -> [Step; N] {
     const MTU: u32 = 1024;
     let mut schedule = Schedule::new(true);
     let mut receive = |is_partial| {
@@ -119,7 +119,7 @@ fn first_steps<const N: usize>(lengths: [u32; N]) -> [Step; N] {
         let steps: Vec<_> = (1..=length / MTU)
             .map(|number| receive(number * MTU < length))
             .collect();
-        steps[0]
+        steps[1]
     })
 }
 
@@ -127,7 +127,7 @@ fn first_steps<const N: usize>(lengths: [u32; N]) -> [Step; N] {
 fn a_message_is_taken_to_be_as_long_as_the_last() {
     use Step::{QueueBhItem, QueueWorker};
     assert_eq!(
-        first_steps([BULK, BULK, 4096, 4096]),
+        second_steps([BULK, BULK, 4096, 4096]),
         [QueueBhItem, QueueWorker, QueueWorker, QueueBhItem]
     );
 }
