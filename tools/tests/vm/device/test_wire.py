@@ -124,7 +124,7 @@ def write_packets(end, data):
 @pytest.mark.parametrize(("version", "id_step"), [(4, 1), (4, 0), (6, 0)])
 def test_an_aggregate_is_taken_apart(scripted, id_step):
     end, data = scripted.endpoint(), pattern(4096)
-    scripted.inject.send_aggregate(write_packets(end, data), id_step)
+    scripted.inject.send_aggregate(write_packets(end, data), id_step=id_step)
     scripted.wire.expect(lambda frame: frame.opcode == Op.ACKNOWLEDGE and frame.psn == 7)
     assert end.memory[:4096] == data
 
