@@ -7,9 +7,12 @@
  *
  * Usage: cost DEVICE GID_INDEX DEVICE GID_INDEX write|read|send BYTES IN_FLIGHT COUNT
  */
+#include <math.h>
 #include <time.h>
 
 #include "pair.h"
+
+enum { STREAMS = 3 };
 
 static struct end a, b;
 static enum ibv_wr_opcode opcode;
@@ -104,6 +107,7 @@ static struct ibv_mr *slots(struct end *end)
 
 int main(int argc, char **argv)
 {
+	double least = INFINITY;
 	uint64_t count;
 
 	CHECK_EQUAL(argc, 9);
@@ -123,6 +127,12 @@ int main(int argc, char **argv)
 
 	/* This opens the window, and fills the caches of routes and pages. */
 	stream(count / 4, 1);
-	printf("%.1f\n", stream(count, 2) / count);
+	/* The clock also counts whatever else the guest does, which can only add. */
+	for (int number = 1; number <= STREAMS; number++) {
+		double took = stream(count, 1 + number);
+
+		least = took < least ? took : least;
+	}
+	printf("%.1f\n", least / count);
 	return 0;
 }
