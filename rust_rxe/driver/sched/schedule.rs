@@ -148,7 +148,7 @@ impl Schedule {
             Reason::Packets(packets) => {
                 self.burst.has_heard_peer |= packets.is_request;
                 demand.gathers |= packets.is_partial || context == Context::Atomic;
-                let expected = self.expect(&packets);
+                let expected = self.expected_bytes(&packets);
                 self.add_packets(expected);
             }
             Reason::Timer => {
@@ -236,7 +236,7 @@ impl Schedule {
 
     /// The bytes that `packets` stand for. A peer whose frames GRO cannot merge brings a long
     /// message one by one, so one that keeps coming is taken to be as long as the last.
-    fn expect(&mut self, packets: &Packets) -> u32 {
+    fn expected_bytes(&mut self, packets: &Packets) -> u32 {
         let (last, before) = self.received;
         let so_far = before.saturating_add(packets.bytes);
         self.received = if packets.is_partial {
