@@ -46,7 +46,7 @@ struct RustRxe {
 impl kernel::Module for RustRxe {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         Ok(Self {
-            _driver: driver::Driver::new(driver::Settings::from_parameters()?)?,
+            _driver: driver::Driver::new()?,
         })
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The tracepoints of `trace.h`. While one is off, it costs a no-op instruction.
+//! The tracepoints of `trace.h`. Each says whether it is on; if not, it costs a no-op instruction.
 
 use super::{
     bindings,
@@ -46,7 +46,7 @@ macro_rules! tracepoints {
     ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) = $point:ident, $call:ident;)*) => {$(
         $(#[$doc])*
         #[inline(always)]
-        pub(crate) fn $name($($argument: $type),*) {
+        pub(crate) fn $name($($argument: $type),*) -> bool {
             #[cfg(CONFIG_TRACEPOINTS)]
             {
                 extern "C" {
@@ -57,11 +57,12 @@ macro_rules! tracepoints {
                 if !unsafe {
                     kernel::jump_label::static_branch_unlikely!($point, kernel::bindings::tracepoint, key)
                 } {
-                    return;
+                    return false;
                 }
             }
             // SAFETY: Each pointer is a C string, which the tracepoint copies.
-            unsafe { bindings::$call($($argument.raw()),*) }
+            unsafe { bindings::$call($($argument.raw()),*) };
+            cfg!(CONFIG_TRACEPOINTS)
         }
     )*};
 }

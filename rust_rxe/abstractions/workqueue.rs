@@ -21,6 +21,24 @@ use kernel::{
     },
 };
 
+/// Has each `Work<Self, id>` field of a type hold an `Arc` of it while queued, and call a function.
+macro_rules! work_items {
+    ($type:ty: $($field:ident = $id:tt => $run:path),+ $(,)?) => {$(
+        ::kernel::impl_has_work! {
+            impl HasWork<Self, $id> for $type { self.$field }
+        }
+
+        impl ::kernel::workqueue::WorkItem<$id> for $type {
+            type Pointer = ::kernel::sync::Arc<Self>;
+
+            fn run(this: Self::Pointer) {
+                $run(&this);
+            }
+        }
+    )+};
+}
+pub(crate) use work_items;
+
 /// Where the items of an [`OwnedQueue`] run.
 pub(crate) enum Kind {
     /// In a softirq, on the CPU that queued them.

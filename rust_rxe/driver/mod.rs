@@ -21,6 +21,7 @@
 mod mr;
 mod net;
 mod observe;
+mod prelude;
 mod qp;
 mod queue;
 mod sched;
@@ -28,7 +29,4 @@ mod table;
 mod uapi;
 mod verbs;
 
-pub(crate) use verbs::{
-    Driver,
-    Settings, //
-};
+pub(crate) use verbs::Driver;

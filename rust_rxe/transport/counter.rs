@@ -5,7 +5,9 @@
 use core::ffi::CStr;
 
 macro_rules! counters {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+    (@) => { false };
+    (@ drop) => { true };
+    ($($(#[$doc:meta])* $variant:ident = $name:literal $(is $drop:ident)?,)*) => {
         /// A counter of a port. `as usize` gives its place in [`Counter::ALL`].
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Counter {
@@ -20,6 +22,14 @@ macro_rules! counters {
             pub const fn name(self) -> &'static CStr {
                 match self {
                     $(Self::$variant => $name,)*
+                }
+            }
+
+            /// Whether it counts packets that were dropped.
+            #[inline]
+            pub const fn is_drop(self) -> bool {
+                match self {
+                    $(Self::$variant => counters!(@ $($drop)?),)*
                 }
             }
         }
@@ -50,7 +60,7 @@ counters! {
     /// Times that a requester began to resend, for a reported loss or a timeout.
     Retries = c"completer_retry_err",
     /// Packets that the network stack refused.
-    SendErrors = c"send_err",
+    SendErrors = c"send_err" is drop,
     /// Times that the port went down.
     LinkDowned = c"link_downed",
     /// SEND requests that succeeded.
@@ -62,41 +72,41 @@ counters! {
     /// Bytes in the packets of `rcvd_pkts`.
     ReceivedBytes = c"rcvd_bytes",
     /// Packets dropped for a wrong ICRC.
-    IcrcErrors = c"rx_icrc_errors",
+    IcrcErrors = c"rx_icrc_errors" is drop,
     /// Packets dropped because no queue pair or multicast group has their number.
-    UnknownQp = c"rx_unknown_qp",
+    UnknownQp = c"rx_unknown_qp" is drop,
     /// Packets dropped because their length or version does not suit their headers.
-    Malformed = c"rx_malformed",
+    Malformed = c"rx_malformed" is drop,
     /// Packets dropped for an opcode that is unknown, or of another service than the queue pair's.
-    BadOpcode = c"rx_bad_opcode",
+    BadOpcode = c"rx_bad_opcode" is drop,
     /// Packets dropped for a P_Key outside the default partition.
-    BadPkey = c"rx_bad_pkey",
+    BadPkey = c"rx_bad_pkey" is drop,
     /// Datagrams dropped for a Q_Key other than the queue pair's.
-    BadQkey = c"rx_bad_qkey",
+    BadQkey = c"rx_bad_qkey" is drop,
     /// Packets dropped because the queue pair was not yet ready for them, or had failed.
-    BadQpState = c"rx_bad_qp_state",
+    BadQpState = c"rx_bad_qp_state" is drop,
     /// RC and UC packets dropped because they came from an address other than the peer's.
-    WrongSource = c"rx_wrong_source",
+    WrongSource = c"rx_wrong_source" is drop,
     /// UC and UD packets dropped for want of a receive, and RC packets dropped behind an RNR NAK.
-    NoReceive = c"rx_no_receive",
+    NoReceive = c"rx_no_receive" is drop,
     /// UC and UD packets dropped because their message does not fit the receive.
-    TooLong = c"rx_too_long",
+    TooLong = c"rx_too_long" is drop,
     /// UC packets dropped because they, or an earlier part of their message, were lost or refused.
-    UcDropped = c"rx_uc_dropped",
+    UcDropped = c"rx_uc_dropped" is drop,
     /// Responses dropped because they answer nothing that is outstanding, as duplicates do.
-    UnexpectedResponse = c"rx_unexpected_response",
+    UnexpectedResponse = c"rx_unexpected_response" is drop,
     /// Packets that came early, and were kept until their turn.
     HeldPackets = c"rx_held_packets",
     /// Packets that came early, and were dropped: there was no room, or none had come in order yet.
-    HoldOverflow = c"rx_hold_overflow",
+    HoldOverflow = c"rx_hold_overflow" is drop,
     /// Packets dropped because too many already waited for their queue pair.
-    BacklogFull = c"rx_backlog_full",
+    BacklogFull = c"rx_backlog_full" is drop,
     /// Packets dropped because the memory that they need was not paged in.
-    PageFaultDrops = c"rx_page_fault",
+    PageFaultDrops = c"rx_page_fault" is drop,
     /// Datagrams not sent because they are longer than the port's MTU.
-    DatagramTooLong = c"tx_ud_too_long",
+    DatagramTooLong = c"tx_ud_too_long" is drop,
     /// Packets not sent because there is no route to their destination.
-    NoRoute = c"tx_no_route",
+    NoRoute = c"tx_no_route" is drop,
     /// Request and response packets sent again, probes included.
     ResentPackets = c"tx_resent_packets",
     /// Times that a requester probed a silent peer, ahead of its timeout.
@@ -112,11 +122,11 @@ counters! {
     /// Ranges of on-demand regions that the kernel took back.
     OdpInvalidations = c"odp_invalidations",
     /// Packets dropped because they arrived on an interface other than that of their GID.
-    WrongInterface = c"rx_wrong_interface",
+    WrongInterface = c"rx_wrong_interface" is drop,
     /// Packets dropped because they took memory from the reserves, and could not give it back soon.
-    LowMemory = c"rx_low_memory",
+    LowMemory = c"rx_low_memory" is drop,
     /// Repeated READs and atomics that could no longer be answered.
-    StaleRequest = c"rx_stale_request",
+    StaleRequest = c"rx_stale_request" is drop,
     /// Packets not sent because they do not fit their interface or route.
-    PacketTooLong = c"tx_too_long",
+    PacketTooLong = c"tx_too_long" is drop,
 }

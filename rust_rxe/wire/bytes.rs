@@ -61,6 +61,15 @@ impl Writer<'_> {
     }
 
     #[inline]
+    pub(super) fn words<const N: usize>(&mut self, values: [u32; N]) {
+        let size = size_of::<[u32; N]>();
+        if let Some((field, rest)) = mem::take(&mut self.0).split_at_mut_checked(size) {
+            field.copy_from_slice(values.map(u32::to_be_bytes).as_flattened());
+            self.0 = rest;
+        }
+    }
+
+    #[inline]
     pub(super) fn u64(&mut self, value: u64) {
         self.bytes(value.to_be_bytes());
     }

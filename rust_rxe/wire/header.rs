@@ -146,19 +146,23 @@ impl Header {
         // CAST: The pad is at most three bytes.
         let pad = pad_len(payload_len) as u8;
 
+        let is_cnp = self.is_congestion_notification();
+        let flags = flag(self.solicited, SOLICITED) | flag(!is_cnp, MIGRATED) | (pad << PAD_SHIFT);
+        let [k0, k1] = self.pkey.to_be_bytes();
+        let [_, q0, q1, q2] = self.destination.get().to_be_bytes();
+        let [_, p0, p1, p2] = self.psn.get().to_be_bytes();
         let mut out = Writer(out);
         out.bytes([
             self.code.byte(),
-            flag(self.solicited, SOLICITED)
-                | flag(!self.is_congestion_notification(), MIGRATED)
-                | (pad << PAD_SHIFT),
+            flags,
+            k0,
+            k1,
+            flag(is_cnp, BECN),
+            q0,
+            q1,
+            q2,
         ]);
-        out.u16(self.pkey);
-        out.u8_u24(
-            flag(self.is_congestion_notification(), BECN),
-            self.destination.get(),
-        );
-        out.u8_u24(flag(self.ack_request, ACK_REQUEST), self.psn.get());
+        out.bytes([flag(self.ack_request, ACK_REQUEST), p0, p1, p2]);
 
         match self.code.extensions() {
             Extensions::None => {}

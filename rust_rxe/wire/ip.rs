@@ -66,10 +66,9 @@ impl Envelope {
     pub fn emit(&self, udp_payload_len: usize, out: &mut [u8]) {
         let mut out = Writer(out);
         self.emit_ip(udp_payload_len, &mut out);
-        out.u16(self.source_port);
-        out.u16(UDP_PORT);
-        out.u16(length_field(UDP_SIZE, udp_payload_len));
-        out.u16(0);
+        let ([a, b], [c, d]) = (self.source_port.to_be_bytes(), UDP_PORT.to_be_bytes());
+        let [e, f] = length_field(UDP_SIZE, udp_payload_len).to_be_bytes();
+        out.bytes([a, b, c, d, e, f, 0, 0]);
     }
 
     /// The 40 bytes that precede a received datagram. An IPv4 header takes the last 20.
@@ -96,7 +95,7 @@ impl Envelope {
                 destination.to_bits(),
             ];
             words[2] |= u32::from(checksum(words));
-            words.iter().for_each(|&word| out.u32(word));
+            out.words(words);
         } else {
             let class = u32::from(self.traffic_class) << 20;
             out.u32((6 << 28) | class | (self.flow_label & FLOW_LABEL_MASK));

@@ -96,13 +96,13 @@ macro_rules! operations {
             }
         }
 
-        #[inline]
-        const fn encode(kind: Kind, position: Position, trailer: Trailer) -> Option<u8> {
-            match (kind, position, trailer) {
-                $((Kind::$kind, Position::$position, Trailer::$trailer) => Some($code),)*
-                _ => None,
-            }
-        }
+        /// The code of each kind, position and trailer.
+        #[expect(clippy::indexing_slicing, reason = "it runs at compile time")]
+        static CODES: [[[Option<u8>; 4]; 4]; KINDS] = {
+            let mut table = [[[None; 4]; 4]; KINDS];
+            $(table[Kind::$kind as usize][Position::$position as usize][Trailer::$trailer as usize] = Some($code);)*
+            table
+        };
     };
 }
 
@@ -135,6 +135,7 @@ operations! {
     0x1d: AtomicWrite, Only, None;
 }
 
+const KINDS: usize = Kind::Congestion as usize + 1;
 const OPERATION_MASK: u8 = 0x1f;
 
 /// An opcode that is in the table, with its meaning.
@@ -144,6 +145,7 @@ pub struct Opcode {
     kind: Kind,
     position: Position,
     trailer: Trailer,
+    extensions: Extensions,
 }
 
 /// Every opcode, at the index of its byte.
@@ -161,7 +163,7 @@ static BY_BYTE: [Option<Opcode>; 256] = {
         if let (Some(service), Some((kind, position, trailer))) =
             (service, decode(byte & OPERATION_MASK))
         {
-            table[byte as usize] = Opcode::new(service, kind, position, trailer);
+            table[byte as usize] = Opcode::describe(byte, service, kind, position, trailer);
         }
         byte += 1;
     }
@@ -176,11 +178,19 @@ impl Opcode {
         kind: Kind::Congestion,
         position: Position::Only,
         trailer: Trailer::None,
+        extensions: Extensions::Reserved,
     };
 
     /// The opcode with this meaning, if `service` has one.
-    #[inline(always)]
-    pub const fn new(
+    #[inline]
+    pub fn new(service: Service, kind: Kind, position: Position, trailer: Trailer) -> Option<Self> {
+        let codes = CODES.get(kind as usize)?.get(position as usize)?;
+        Self::from_byte(service as u8 | (*codes.get(trailer as usize)?)?)
+    }
+
+    /// The entry of the table for `byte`, if `service` carries that operation.
+    const fn describe(
+        byte: u8,
         service: Service,
         kind: Kind,
         position: Position,
@@ -192,19 +202,17 @@ impl Opcode {
             Service::Datagram => matches!((kind, position), (Kind::Send, Position::Only)),
         };
         let may_invalidate = matches!(service, Service::Reliable);
-        match encode(kind, position, trailer) {
-            Some(code)
-                if carried && (may_invalidate || !matches!(trailer, Trailer::Invalidate)) =>
-            {
-                Some(Self {
-                    byte: service as u8 | code,
-                    kind,
-                    position,
-                    trailer,
-                })
-            }
-            _ => None,
+        if !carried || (!may_invalidate && matches!(trailer, Trailer::Invalidate)) {
+            return None;
         }
+        let extensions = Extensions::of(service, kind, position);
+        Some(Self {
+            byte,
+            kind,
+            position,
+            trailer,
+            extensions,
+        })
     }
 
     /// Looks up the first byte of a packet.
@@ -256,23 +264,12 @@ impl Opcode {
     /// The extension headers between the BTH and any trailer.
     #[inline]
     pub(super) const fn extensions(self) -> Extensions {
-        match (self.kind, self.position) {
-            (Kind::Send, _) if self.belongs_to(Service::Datagram) => Extensions::Deth,
-            (Kind::Send, _)
-            | (Kind::Write, Position::Middle | Position::Last)
-            | (Kind::ReadResponse, Position::Middle) => Extensions::None,
-            (Kind::Write | Kind::Read | Kind::AtomicWrite, _) => Extensions::Reth,
-            (Kind::Flush, _) => Extensions::FethReth,
-            (Kind::CompareSwap | Kind::FetchAdd, _) => Extensions::AtomicEth,
-            (Kind::ReadResponse | Kind::Acknowledge, _) => Extensions::Aeth,
-            (Kind::AtomicAcknowledge, _) => Extensions::AethAtomicAckEth,
-            (Kind::Congestion, _) => Extensions::Reserved,
-        }
+        self.extensions
     }
 }
 
 /// The combinations of extension headers, under their names in the specification.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Extensions {
     None,
     Deth,
@@ -286,6 +283,21 @@ pub(super) enum Extensions {
 }
 
 impl Extensions {
+    const fn of(service: Service, kind: Kind, position: Position) -> Self {
+        match (kind, position) {
+            (Kind::Send, _) if matches!(service, Service::Datagram) => Self::Deth,
+            (Kind::Send, _)
+            | (Kind::Write, Position::Middle | Position::Last)
+            | (Kind::ReadResponse, Position::Middle) => Self::None,
+            (Kind::Write | Kind::Read | Kind::AtomicWrite, _) => Self::Reth,
+            (Kind::Flush, _) => Self::FethReth,
+            (Kind::CompareSwap | Kind::FetchAdd, _) => Self::AtomicEth,
+            (Kind::ReadResponse | Kind::Acknowledge, _) => Self::Aeth,
+            (Kind::AtomicAcknowledge, _) => Self::AethAtomicAckEth,
+            (Kind::Congestion, _) => Self::Reserved,
+        }
+    }
+
     pub(super) const fn size(self) -> usize {
         match self {
             Self::None => 0,

@@ -16,8 +16,11 @@ pub(super) mod sys_mem;
 
 use super::bindings;
 
-/// The values of the module's parameters, which `parameters.c` declares.
-pub(crate) fn parameters() -> &'static bindings::rxe_parameters {
+/// The module's parameters, which `parameters.c` declares.
+pub(crate) type Parameters = bindings::rxe_parameters;
+
+/// Their values.
+pub(crate) fn parameters() -> &'static Parameters {
     // SAFETY: The pointer is to a static. Its fields have no files in sysfs, so only the loader
     // writes them, before any of our code runs.
     unsafe { &*bindings::parameters() }

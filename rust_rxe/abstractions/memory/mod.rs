@@ -15,7 +15,10 @@ pub(crate) use shared::{
 };
 
 use super::compat::sys_mem;
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    mem::MaybeUninit, //
+};
 use kernel::sync::atomic::Atomic;
 use last_word::Store;
 
@@ -77,6 +80,17 @@ impl<'a> Span<'a> {
         // SAFETY: Both ranges are valid, and the invariant keeps them apart.
         unsafe { sys_mem::copy(self.start, buffer.as_mut_ptr(), count) };
         count
+    }
+
+    /// A copy of the first `N` bytes, if it has as many.
+    #[inline]
+    pub(crate) fn first<const N: usize>(self) -> Option<[u8; N]> {
+        let mut bytes = MaybeUninit::<[u8; N]>::uninit();
+        // SAFETY: Both ranges are valid, and the copy initialises all of `bytes`.
+        (self.length >= N).then(|| unsafe {
+            sys_mem::copy(self.start, bytes.as_mut_ptr().cast(), N);
+            bytes.assume_init()
+        })
     }
 
     /// Copies to the start of the span until either side ends. Returns the number of bytes, which

@@ -25,22 +25,18 @@ use crate::abstractions::{
             Sge, //
         },
         Access, //
-    },
+    }, //
 };
-use crate::driver::table::next_serial;
+use crate::driver::{
+    prelude::*,
+    table::next_serial, //
+};
 use crate::transport::{
     Bind,
     Denied,
     MemoryError, //
 };
 use core::ops::Range;
-use kernel::sync::{
-    atomic::{
-        Atomic,
-        Relaxed, //
-    },
-    Arc, //
-};
 
 /// Why bytes did not move.
 enum Miss {
@@ -67,23 +63,22 @@ impl Opened<'_> {
             Backing::Fast(pages) => pages.with_page(offset, action).ok_or(Miss::Denied),
             Backing::OnDemand(mirror, start) => {
                 let address = start.checked_add(offset).ok_or(Miss::Denied)?;
-                mirror
-                    .with_page(address, self.write, action)
-                    .ok_or(Miss::Absent(address))
+                let outcome = mirror.with_page(address, self.write, action);
+                outcome.ok_or(Miss::Absent(address))
             }
         }
     }
 
-    /// Moves the next `length` bytes of `cursor`.
+    /// Moves the next `len` bytes of `cursor`.
     #[inline]
-    fn copy(
+    fn copy<I: Iterator<Item: Payload>>(
         &self,
-        cursor: &mut Cursor<impl Iterator<Item: Payload>>,
-        length: usize,
+        cursor: &mut Cursor<I>,
+        len: usize,
     ) -> Result<(), Miss> {
         let mut done = 0;
-        while done < length {
-            match self.with_span(done, |span| cursor.copy(span, length.wrapping_sub(done)))? {
+        while done < len {
+            match self.with_span(done, |span| cursor.copy(span, len.wrapping_sub(done)))? {
                 0 => return Err(Miss::Denied),
                 count => done = done.wrapping_add(count),
             }
@@ -140,23 +135,11 @@ impl Accessor {
         request: &Request,
         action: impl FnOnce(&Opened<'_>) -> Result<R, Miss>,
     ) -> Result<R, MemoryError> {
-        let Request {
-            pd,
-            key,
-            address,
-            length,
-            access,
-            ..
-        } = *request;
+        let (pd, key, access) = (request.pd, request.key, request.access);
+        let check = |grant: Grant| grant.check(request.address, request.length, access);
         let [local, remote] = &mut self.recent;
         let recent = if request.is_remote { remote } else { local };
-        let is_stale = |(index, object): &(u32, Keyed)| {
-            let is_gone = match object {
-                Keyed::Mr(region) => &region.is_gone,
-                Keyed::Mw(window) => &window.is_gone,
-            };
-            *index != index_of(key) || is_gone.load(Relaxed)
-        };
+        let is_stale = |(index, object): &(u32, Keyed)| *index != index_of(key) || object.is_gone();
         if recent.as_ref().is_none_or(is_stale) {
             *recent = self.keys.find(key).map(|object| (index_of(key), object));
         }
@@ -165,17 +148,15 @@ impl Accessor {
         match &recent.as_ref().ok_or(Denied)?.1 {
             Keyed::Mr(found) => {
                 (region, state) = (found, found.state.read());
-                let grant = state.grant.filter(|_| state.pd == pd && state.key == key);
-                offset = grant.ok_or(Denied)?.check(address, length, access)?;
+                ensure(state.is_named(pd, key), Denied)?;
+                offset = check(state.grant.ok_or(Denied)?)?;
             }
             Keyed::Mw(window) => {
                 window_state = window.state.read();
                 let matches = request.is_remote && window.pd == pd && window_state.key == key;
-                let binding = window_state.binding.as_ref();
-                let binding = binding
-                    .filter(|binding| matches && binding.qp.is_none_or(|qp| qp == self.qp))
-                    .ok_or(Denied)?;
-                let inside = binding.grant.check(address, length, access)?;
+                let binding = window_state.binding.as_ref().ok_or(Denied)?;
+                ensure(matches && binding.qp.is_none_or(|qp| qp == self.qp), Denied)?;
+                let inside = check(binding.grant)?;
                 (region, state) = (&binding.region, binding.region.state.read());
                 offset = binding.offset.checked_add(inside).ok_or(Denied)?;
             }
@@ -184,30 +165,25 @@ impl Accessor {
         let write =
             access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
         let (backing, offset) = (&state.backing, usize::try_from(offset).map_err(|_| Denied)?);
-        let (absent, first) = match (
-            action(&Opened {
-                backing,
-                offset,
-                write,
-            }),
+        let opened = Opened {
             backing,
-        ) {
+            offset,
+            write,
+        };
+        let (absent, start) = match (action(&opened), backing) {
             (Ok(value), _) => return Ok(value),
-            (Err(Miss::Absent(absent)), Backing::OnDemand(_, start)) => {
-                (absent, start.saturating_add(offset))
-            }
+            (Err(Miss::Absent(absent)), Backing::OnDemand(_, start)) => (absent, start),
             _ => return Err(MemoryError::Denied),
         };
-        let addresses = absent..first.saturating_add(request.ahead.max(length) as usize);
+        let wanted = request.ahead.max(request.length) as usize;
+        let addresses = absent..start.saturating_add(offset).saturating_add(wanted);
         let fault = Fault {
             region: region.clone(),
             addresses,
             write,
         };
-        if let Some((_, error)) = self
-            .failed_fault
-            .take_if(|(failed, _)| failed.is_same(&fault))
-        {
+        let failed = &mut self.failed_fault;
+        if let Some((_, error)) = failed.take_if(|(failed, _)| failed.is_same(&fault)) {
             return Err(error);
         }
         self.fault.get_or_insert(fault);
@@ -215,11 +191,8 @@ impl Accessor {
     }
 
     fn remote(&self, key: u32, address: u64, length: usize, access: Access) -> Request {
-        let ahead = if self.message.contains(&address) {
-            self.message.end.wrapping_sub(address)
-        } else {
-            0
-        };
+        let is_inside = self.message.contains(&address);
+        let end = if is_inside { self.message.end } else { address };
         Request {
             pd: self.pd,
             key,
@@ -227,7 +200,7 @@ impl Accessor {
             address,
             length: length as u64,
             access,
-            ahead,
+            ahead: end.wrapping_sub(address),
         }
     }
 
@@ -248,12 +221,7 @@ impl Accessor {
     pub(crate) fn check_remote_object(&mut self, key: u32, access: Access) -> Result<(), Denied> {
         let grant = match self.keys.find(key).ok_or(Denied)? {
             Keyed::Mr(region) => region.state.read().grant,
-            Keyed::Mw(window) => window
-                .state
-                .read()
-                .binding
-                .as_ref()
-                .map(|bound| bound.grant),
+            Keyed::Mw(mw) => mw.state.read().binding.as_ref().map(|bound| bound.grant),
         };
         self.check_remote(key, grant.ok_or(Denied)?.start, 0, access)
     }
@@ -279,15 +247,10 @@ impl Accessor {
         access: Access,
         action: impl FnOnce(&Atomic<u64>) -> R,
     ) -> Result<R, MemoryError> {
-        let request = Request {
-            ahead: 0,
-            ..self.remote(key, address, size_of::<u64>(), access)
-        };
-        self.open(&request, |opened| {
-            opened
-                .with_span(0, |span| span.word().map(action))?
-                .ok_or(Miss::Denied)
-        })
+        let mut request = self.remote(key, address, size_of::<u64>(), access);
+        request.ahead = 0;
+        let on_word = |span: Span<'_>| span.word().map(action).ok_or(Miss::Denied);
+        self.open(&request, |opened| opened.with_span(0, on_word)?)
     }
 
     /// Copies a run to or from the buffers of a WQE that was posted in `pd`, from `offset` on.
@@ -312,12 +275,10 @@ impl Accessor {
             };
             let part = ahead.min(cursor.left);
             outcome = match sge {
-                Sge::Direct(span)
-                    if span.skip(skip).map(|span| cursor.copy(span, part)) == Some(part) =>
-                {
-                    Ok(())
+                Sge::Direct(span) => {
+                    let copied = span.skip(skip).map(|span| cursor.copy(span, part));
+                    ensure(copied == Some(part), MemoryError::Denied)
                 }
-                Sge::Direct(_) => Err(MemoryError::Denied),
                 Sge::Keyed { address, key, .. } => {
                     // A bad send fails before any of it leaves. Programs post receives that reach
                     // past their region, so those are checked only as far as they are filled.
@@ -349,11 +310,7 @@ impl Accessor {
         let Some(Keyed::Mw(window)) = self.keys.find(bind.mw_key) else {
             return Err(Denied);
         };
-        let region = match self.keys.find(bind.mr_key) {
-            Some(Keyed::Mr(region)) => Some(region),
-            _ => None,
-        };
-        window.bind(self.pd, self.qp, region, bind)
+        window.bind(self.pd, self.qp, self.keys.region(bind.mr_key), bind)
     }
 
     /// Executes a fast registration.
@@ -367,10 +324,8 @@ impl Accessor {
             length: what.length,
             access: what.access,
         };
-        match self.keys.find(what.mr_key) {
-            Some(Keyed::Mr(region)) => region.register(self.pd, what.key, grant, request),
-            _ => Err(Denied),
-        }
+        let region = self.keys.region(what.mr_key).ok_or(Denied)?;
+        region.register(self.pd, what.key, grant, request)
     }
 
     /// Invalidates a fast registration or a window of type 2.

@@ -3,13 +3,10 @@
 //! Absent pages of on-demand regions.
 
 use super::Mr;
+use crate::driver::prelude::*;
 use crate::transport::MemoryError;
 use core::ops::Range;
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::page::PAGE_SIZE;
 
 /// Pages of a region that an access has found absent.
 #[derive(Clone)]
@@ -28,10 +25,8 @@ impl Fault {
         };
         let first = self.addresses.start..self.addresses.start.saturating_add(1);
         // A hole further on is no reason to fail this access.
-        let outcome = mirror
-            .fault(self.addresses.clone(), self.write)
-            .or_else(|_| mirror.fault(first, self.write));
-        match outcome {
+        let fetch = |addresses| mirror.fault(addresses, self.write);
+        match fetch(self.addresses.clone()).or_else(|_| fetch(first)) {
             Ok(_) | Err(EBUSY) => Ok(()),
             Err(ENOMEM) => Err(MemoryError::NoMemory),
             Err(_) => Err(MemoryError::Denied),

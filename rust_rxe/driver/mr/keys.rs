@@ -9,24 +9,18 @@ use super::{
     region::Mr,
     window::Mw, //
 };
-use crate::abstractions::{
-    random_u32,
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
-};
-use crate::driver::table::{
-    Claim,
-    Table, //
+use crate::abstractions::random_u32;
+use crate::driver::{
+    prelude::*,
+    table::{
+        filled,
+        Claim,
+        Table, //
+    }, //
 };
 use core::{
     iter,
     mem, //
-};
-use kernel::{
-    prelude::*,
-    sync::Arc, //
 };
 
 const TAG_BITS: u32 = 8;
@@ -55,9 +49,19 @@ pub(crate) enum Keyed {
     Mw(Arc<Mw>),
 }
 
+impl Keyed {
+    /// Whether it has been destroyed, so that its index may name another object.
+    pub(super) fn is_gone(&self) -> bool {
+        match self {
+            Self::Mr(region) => region.is_gone.load(Relaxed),
+            Self::Mw(window) => window.is_gone.load(Relaxed),
+        }
+    }
+}
+
 /// The latest indices to be freed. They stay claimed, and name nothing.
 struct Quarantine {
-    claims: KVec<Option<Claim<Keyed>>>,
+    claims: KVVec<Option<Claim<Keyed>>>,
     oldest: usize,
 }
 
@@ -71,10 +75,7 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let mut claims = KVec::with_capacity(QUARANTINE, GFP_KERNEL)?;
-        for _ in 0..QUARANTINE {
-            claims.push_within_capacity(None)?;
-        }
+        let claims = filled(QUARANTINE, || None)?;
         let keys = try_pin_init!(Self {
             table: Table::new()?,
             quarantine <- new_spinlock_bh!(Quarantine { claims, oldest: 0 }),
@@ -89,19 +90,22 @@ impl Keys {
             value = random_u32();
             u64::from(index_of(value))
         });
-        let claim = self
-            .table
-            .claim(candidates.take(DRAWS).filter(|&index| index != 0))?;
-        Ok(Key {
-            keys: self.clone(),
-            claim: Some(claim),
-            value,
-        })
+        let candidates = candidates.take(DRAWS).filter(|&index| index != 0);
+        let (claim, keys) = (Some(self.table.claim(candidates)?), self.clone());
+        Ok(Key { keys, claim, value })
     }
 
     /// What has the index of `key`, whatever its tag.
     pub(crate) fn find(&self, key: u32) -> Option<Keyed> {
         self.table.get(index_of(key).into())
+    }
+
+    /// The same, if that is a region.
+    pub(crate) fn region(&self, key: u32) -> Option<Arc<Mr>> {
+        match self.find(key)? {
+            Keyed::Mr(region) => Some(region),
+            Keyed::Mw(_) => None,
+        }
     }
 }
 
@@ -120,17 +124,13 @@ impl Key {
 
     /// Lets look-ups find `object`.
     pub(crate) fn publish(&self, object: Keyed) {
-        if let Some(claim) = &self.claim {
-            claim.publish(object);
-        }
+        self.claim.as_ref().inspect(|claim| claim.publish(object));
     }
 }
 
 impl Drop for Key {
     fn drop(&mut self) {
-        if let Some(claim) = &self.claim {
-            claim.withdraw();
-        }
+        self.claim.as_ref().inspect(|claim| claim.withdraw());
         let mut quarantine = self.keys.quarantine.lock();
         let oldest = quarantine.oldest;
         quarantine.oldest = oldest.wrapping_add(1) % QUARANTINE;

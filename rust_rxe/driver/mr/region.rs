@@ -7,7 +7,6 @@ use super::{
     PdId, //
 };
 use crate::abstractions::{
-    compat::atomic::AtomicFlag,
     memory::OnDemand,
     rdma::{
         consumer::{
@@ -17,24 +16,11 @@ use crate::abstractions::{
         Access,
         Advice,
         Pinned, //
-    },
-    sync::{
-        new_rwlock_bh,
-        RwLockBh, //
-    },
+    }, //
 };
+use crate::driver::prelude::*;
 use crate::transport::Denied;
 use core::mem;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-};
 
 /// What a key lets its holder do.
 #[derive(Clone, Copy)]
@@ -46,13 +32,22 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
+    /// For `length` bytes that requests name from `address` on, unless `access` says from zero.
+    pub(crate) fn new(address: u64, length: u64, access: Access) -> Self {
+        let is_zero_based = access.contains(Access::ZERO_BASED);
+        let start = if is_zero_based { 0 } else { address };
+        Self {
+            start,
+            length,
+            access,
+        }
+    }
+
     /// The offset of `address`, if `length` bytes from there are covered, with all of `access`.
     pub(super) fn check(&self, address: u64, length: u64, access: Access) -> Result<u64, Denied> {
         let offset = address.checked_sub(self.start).ok_or(Denied)?;
         let room = self.length.checked_sub(offset).ok_or(Denied)?;
-        (length <= room && self.access.contains(access))
-            .then_some(offset)
-            .ok_or(Denied)
+        ensure(length <= room && self.access.contains(access), Denied).map(|()| offset)
     }
 }
 
@@ -72,6 +67,13 @@ pub(super) struct State {
     /// `None` while the key is invalid.
     pub(super) grant: Option<Grant>,
     pub(super) backing: Backing,
+}
+
+impl State {
+    /// Whether `key` is the region's, and counts in `pd`.
+    pub(super) fn is_named(&self, pd: PdId, key: u32) -> bool {
+        self.pd == pd && self.key == key
+    }
 }
 
 /// A memory region.
@@ -113,9 +115,8 @@ impl Mr {
         let (Backing::Fast(pages), None) = (&state.backing, state.grant) else {
             return Err(Denied);
         };
-        if state.pd != pd || index_of(key) != index_of(state.key) {
-            return Err(Denied);
-        }
+        let is_own = state.pd == pd && index_of(key) == index_of(state.key);
+        ensure(is_own, Denied)?;
         pages.register(request, grant.length).map_err(|_| Denied)?;
         (state.key, state.grant) = (key, Some(grant));
         Ok(())
@@ -124,9 +125,8 @@ impl Mr {
     /// Invalidates a fast registration.
     pub(super) fn invalidate(&self, pd: PdId, key: u32) -> Result<(), Denied> {
         let mut state = self.state.write();
-        if state.pd != pd || state.key != key || !matches!(state.backing, Backing::Fast(_)) {
-            return Err(Denied);
-        }
+        let is_fast = matches!(state.backing, Backing::Fast(_));
+        ensure(is_fast && state.is_named(pd, key), Denied)?;
         state.grant = None;
         Ok(())
     }
@@ -150,24 +150,18 @@ impl Mr {
     ) -> Result {
         let write = advice == Advice::Write;
         let state = self.state.read();
-        if state.pd != pd || state.key != key {
-            return Err(ENOENT);
-        }
+        ensure(state.is_named(pd, key), ENOENT)?;
         let (Some(grant), Backing::OnDemand(mirror, start)) = (state.grant, &state.backing) else {
             return Err(EINVAL);
         };
-        if write && !grant.access.contains(Access::LOCAL_WRITE) {
-            return Err(EPERM);
-        }
+        ensure(!write || grant.access.contains(Access::LOCAL_WRITE), EPERM)?;
         let offset = grant.check(address, length.into(), Access::NONE);
         let mut next = start.saturating_add(offset.map_err(|_| EFAULT)? as usize);
         let (mirror, end) = (mirror.clone(), next.saturating_add(length as usize));
         drop(state);
         // Pages that are present cost little to fault later, so that advice needs no action.
         while next < end && advice != Advice::NoFault {
-            if current!().signal_pending() {
-                return Err(ERESTARTSYS);
-            }
+            ensure(!current!().signal_pending(), ERESTARTSYS)?;
             next = mirror.fault(next..end, write)?;
         }
         Ok(())
@@ -176,9 +170,7 @@ impl Mr {
     /// Ends all access to it, unless a window is bound. Sleeps.
     pub(crate) fn deregister(&self) -> Result {
         let mut state = self.state.write();
-        if self.windows.load(Relaxed) > 0 {
-            return Err(EBUSY);
-        }
+        ensure(self.windows.load(Relaxed) == 0, EBUSY)?;
         state.grant = None;
         self.is_gone.store(true, Relaxed);
         let backing = mem::replace(&mut state.backing, Backing::None);

@@ -9,26 +9,13 @@ use super::{
     PdId, //
 };
 use crate::abstractions::{
-    compat::atomic::{
-        decrement,
-        AtomicFlag, //
-    },
-    rdma::Access,
-    sync::{
-        new_rwlock_bh,
-        RwLockBh, //
-    },
+    compat::atomic::decrement,
+    rdma::Access, //
 };
+use crate::driver::prelude::*;
 use crate::transport::{
     Bind,
     Denied, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
 };
 
 /// The part of a region that a window shows. It keeps the region from being deregistered.
@@ -46,38 +33,20 @@ impl Binding {
     fn new(region: Arc<Mr>, pd: PdId, qp: Option<u64>, bind: &Bind) -> Result<Self, Denied> {
         let access = Access::from_bits(bind.access);
         let writes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-        let needed = Access::MW_BIND
-            | if writes {
-                Access::LOCAL_WRITE
-            } else {
-                Access::NONE
-            };
-
         let state = region.state.read();
-        let whole = state
-            .grant
-            .filter(|grant| !grant.access.contains(Access::ZERO_BASED))
-            .ok_or(Denied)?;
-        if state.pd != pd || state.key != bind.mr_key {
-            return Err(Denied);
-        }
-        let offset = whole.check(bind.address, bind.length, needed)?;
+        let whole = state.grant.ok_or(Denied)?;
+        ensure(state.is_named(pd, bind.mr_key), Denied)?;
+        ensure(!whole.access.contains(Access::ZERO_BASED), Denied)?;
+        let may_write = whole.access.contains(Access::LOCAL_WRITE);
+        ensure(may_write || !writes, Denied)?;
+        let offset = whole.check(bind.address, bind.length, Access::MW_BIND)?;
         region.windows.add(1, Relaxed);
         drop(state);
 
-        let start = if access.contains(Access::ZERO_BASED) {
-            0
-        } else {
-            bind.address
-        };
         Ok(Self {
             region,
             offset,
-            grant: Grant {
-                start,
-                length: bind.length,
-                access,
-            },
+            grant: Grant::new(bind.address, bind.length, access),
             qp,
         })
     }
@@ -139,9 +108,8 @@ impl Mw {
         } else {
             state.binding.is_none() && bind.length > 0
         };
-        if !allowed || self.pd != pd || self.is_gone.load(Relaxed) {
-            return Err(Denied);
-        }
+        ensure(allowed && self.pd == pd, Denied)?;
+        ensure(!self.is_gone.load(Relaxed), Denied)?;
         let qp = (!self.is_type_1).then_some(qp);
         state.binding = (bind.length > 0)
             .then(|| Binding::new(region.ok_or(Denied)?, pd, qp, bind))
@@ -150,22 +118,12 @@ impl Mw {
         Ok(())
     }
 
-    /// Invalidates a window of type 2. A peer must ask through the queue pair that bound it.
-    pub(super) fn invalidate(
-        &self,
-        pd: PdId,
-        key: u32,
-        peer_of: Option<u64>,
-    ) -> Result<(), Denied> {
+    /// Invalidates a window of type 2. A peer must ask `via` the queue pair that bound it.
+    pub(super) fn invalidate(&self, pd: PdId, key: u32, via: Option<u64>) -> Result<(), Denied> {
         let mut state = self.state.write();
-        let is_others = peer_of.is_some()
-            && state
-                .binding
-                .as_ref()
-                .is_some_and(|binding| binding.qp != peer_of);
-        if self.is_type_1 || self.pd != pd || state.key != key || is_others {
-            return Err(Denied);
-        }
+        ensure(!self.is_type_1 && self.pd == pd && state.key == key, Denied)?;
+        let binder = state.binding.as_ref().map_or(via, |binding| binding.qp);
+        ensure(via.is_none() || binder == via, Denied)?;
         state.binding = None;
         Ok(())
     }

@@ -7,7 +7,6 @@ use super::{
     Port, //
 };
 use crate::abstractions::{
-    compat::rbtree::LowerBound,
     net::{
         Ingress,
         InterfaceId,
@@ -15,38 +14,23 @@ use crate::abstractions::{
         NetDevice, //
     },
     random_u32,
-    rdma::Gid,
-    sync::{
-        new_rwlock_bh,
-        RwLockBh, //
-    },
+    rdma::Gid, //
 };
 use crate::driver::{
+    prelude::*,
     sched::Task,
     table::{
         Claim,
         Table, //
-    },
+    }, //
 };
 use crate::wire::Qpn;
 use core::{
     iter,
-    net::IpAddr, //
-};
-use kernel::{
-    prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
-    sync::{
-        aref::ARef,
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
+    net::{
+        IpAddr,
+        Ipv6Addr, //
+    }, //
 };
 
 /// Lower numbers are special, or look it.
@@ -59,18 +43,23 @@ const DRAWS: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     namespace: NamespaceId,
-    address: IpAddr,
-    /// The interface, for an address that means something only there, or else zero.
+    /// An IPv4 address is mapped to IPv6. Numbers compare much faster than an `IpAddr`.
+    address: u128,
+    /// The interface, for an address that means something only there; -1 for IPv4; or else zero.
     scope: i32,
 }
 
 impl Place {
     pub(super) fn new(namespace: NamespaceId, address: IpAddr, interface: i32) -> Self {
-        let is_scoped = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
+        let (address, scope) = match address {
+            IpAddr::V4(v4) => (v4.to_ipv6_mapped().to_bits(), -1),
+            IpAddr::V6(v6) if v6.is_unicast_link_local() => (v6.to_bits(), interface),
+            IpAddr::V6(v6) => (v6.to_bits(), 0),
+        };
         Self {
             namespace,
             address,
-            scope: if is_scoped { interface } else { 0 },
+            scope,
         }
     }
 }
@@ -124,12 +113,8 @@ pub(crate) struct Directory {
 
 /// Each device has a queue pair 1, so those are filed above the others.
 fn qp_key(port: &Port, number: Qpn) -> u64 {
-    u64::from(number.get())
-        | if number == Qpn::GSI {
-            port.serial << 24
-        } else {
-            0
-        }
+    let device = if number == Qpn::GSI { port.serial } else { 0 };
+    device << 24 | u64::from(number.get())
 }
 
 impl Directory {
@@ -152,13 +137,10 @@ impl Directory {
         let claim = if is_gsi {
             self.qps.claim(iter::once(qp_key(port, Qpn::GSI)))?
         } else {
-            let numbers = iter::successors(Some(self.next_qp.fetch_add(1, Relaxed)), |_| {
-                Some(random_u32())
-            })
-            .take(DRAWS);
-            let numbers = numbers
-                .map(Qpn::new)
-                .filter(|&number| number.get() >= FIRST_QP && number != Qpn::MULTICAST);
+            let next = self.next_qp.fetch_add(1, Relaxed);
+            let numbers = iter::successors(Some(next), |_| Some(random_u32())).take(DRAWS);
+            let is_ordinary = |&number: &Qpn| number.get() >= FIRST_QP && number != Qpn::MULTICAST;
+            let numbers = numbers.map(Qpn::new).filter(is_ordinary);
             self.qps.claim(numbers.map(|number| qp_key(port, number)))?
         };
         // CAST: `Qpn::new` keeps the 24 bits that matter.
@@ -193,14 +175,14 @@ impl Directory {
         self.owner_from(place, 0, ingress)
     }
 
-    /// `port`, if it has the address, where `ingress` leads or else anywhere.
+    /// `port`, if it has the address, where `by` leads or else anywhere.
     pub(super) fn as_owner(
         &self,
         place: Place,
         port: &Port,
-        ingress: Option<&Ingress>,
+        by: Option<&Ingress>,
     ) -> Option<Owner> {
-        self.owner_from(place, port.serial, ingress)
+        self.owner_from(place, port.serial, by)
             .filter(|owner| owner.port.serial == port.serial)
     }
 
@@ -229,11 +211,10 @@ impl Directory {
     /// The lowest GID of `port` from index `first` on: its index, namespace and address.
     pub(crate) fn gid(&self, port: &Port, first: u16) -> Option<(u16, NamespaceId, IpAddr)> {
         let addresses = self.addresses.read();
-        let own = addresses
-            .keys()
-            .filter(|(_, serial, index)| *serial == port.serial && *index >= first);
-        own.map(|(place, _, index)| (*index, place.namespace, place.address))
-            .min()
+        let is_wanted = |key: &&GidKey| key.1 == port.serial && key.2 >= first;
+        let (place, _, index) = addresses.keys().filter(is_wanted).min_by_key(|key| key.2)?;
+        let address = Ipv6Addr::from_bits(place.address).to_canonical();
+        Some((*index, place.namespace, address))
     }
 
     /// A number that changes whenever a device gains or loses an address.

@@ -8,15 +8,11 @@
 use crate::abstractions::{
     crc32_le,
     net::Ingress,
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
     time, //
 };
+use crate::driver::prelude::*;
 use crate::wire::ip::Envelope;
 use core::net::IpAddr;
-use kernel::prelude::*;
 
 /// Senders that share a slot can have their copies delivered, but lose nothing.
 const SLOTS: usize = 1024;
@@ -72,15 +68,15 @@ impl Echoes {
         let Some(slot) = heard.get_mut(sender as usize % SLOTS) else {
             return false;
         };
-        if slot.is_some_and(|old| old.sender == sender && old.ingress != ingress && now < old.until)
-        {
-            return true;
+        let is_elsewhere = |old: Heard| old.sender == sender && old.ingress != ingress;
+        let is_copy = slot.is_some_and(|old| is_elsewhere(old) && now < old.until);
+        if !is_copy {
+            *slot = Some(Heard {
+                sender,
+                ingress,
+                until: now.saturating_add(MEMORY),
+            });
         }
-        *slot = Some(Heard {
-            sender,
-            ingress,
-            until: now.saturating_add(MEMORY),
-        });
-        false
+        is_copy
     }
 }

@@ -7,41 +7,22 @@ use super::{
     Endpoint,
     Port, //
 };
-use crate::abstractions::{
-    compat::rbtree::LowerBound,
-    net::{
-        InterfaceId,
-        Membership,
-        NetDevice, //
-    },
-    sync::{
-        new_rwlock_bh,
-        RwLockBh, //
-    },
+use crate::abstractions::net::{
+    InterfaceId,
+    Membership,
+    NetDevice, //
 };
-use crate::driver::table::{
-    Quota,
-    Share, //
+use crate::driver::{
+    prelude::*,
+    table::{
+        Quota,
+        Share, //
+    }, //
 };
 use crate::wire::Qpn;
 use core::{
     net::IpAddr,
     ptr, //
-};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    rbtree::{
-        Entry,
-        RBTree,
-        RBTreeNode,
-        RBTreeNodeReservation, //
-    },
-    sync::{
-        aref::ARef,
-        Arc,
-        Mutex, //
-    },
 };
 
 /// The most QPs of a device in one group.
@@ -67,8 +48,8 @@ impl Group {
         own: &NetDevice,
         interfaces: &[(InterfaceId, ARef<NetDevice>)],
     ) -> Result {
-        self.upper
-            .retain(|(joined, _)| interfaces.iter().any(|(id, _)| id == joined));
+        let is_listed = |joined: &InterfaceId| interfaces.iter().any(|(id, _)| id == joined);
+        self.upper.retain(|(joined, _)| is_listed(joined));
         for (id, netdev) in interfaces {
             if ptr::eq(own, &**netdev) || self.upper.iter().any(|(joined, _)| joined == id) {
                 continue;
@@ -128,8 +109,7 @@ impl Groups {
                 _membership: Membership::new(&netdev, address)?,
                 upper: KVec::new(),
             };
-            let interfaces = directory.interfaces(port)?;
-            group.rejoin(address, &netdev, &interfaces)?;
+            group.rejoin(address, &netdev, &directory.interfaces(port)?)?;
             groups.insert(RBTreeNode::new(key, group, GFP_KERNEL_ACCOUNT)?);
         }
         let group = groups.get_mut(&key).ok_or(EINVAL)?;
@@ -139,13 +119,8 @@ impl Groups {
             Entry::Vacant(_) if group.members == MAX_GROUP_MEMBERS => return Err(ENOMEM),
             Entry::Vacant(entry) => {
                 group.members = group.members.saturating_add(1);
-                entry.insert(
-                    Member {
-                        qp: qp.clone(),
-                        attachments: 0,
-                    },
-                    node,
-                )
+                let (qp, attachments) = (qp.clone(), 0);
+                entry.insert(Member { qp, attachments }, node)
             }
         };
         member.attachments = member.attachments.saturating_add(1);
@@ -175,10 +150,8 @@ impl Groups {
     /// Follows a change of the interfaces on which `port` has GIDs.
     pub(crate) fn rejoin(&self, directory: &Directory, port: &Port) {
         let mut groups = self.changing.lock();
-        let mut own = groups
-            .iter_mut()
-            .filter(|(key, _)| key.0 == port.serial)
-            .peekable();
+        let own = groups.iter_mut().filter(|(key, _)| key.0 == port.serial);
+        let mut own = own.peekable();
         let (Some(_), Some(netdev)) = (own.peek(), port.netdev()) else {
             return;
         };
@@ -202,8 +175,7 @@ impl Groups {
         port: &Port,
         address: IpAddr,
     ) -> impl Iterator<Item = Arc<Endpoint>> + '_ {
-        let group = (port.serial, address);
-        let mut from = Qpn::new(0);
+        let (group, mut from) = ((port.serial, address), Qpn::new(0));
         core::iter::from_fn(move || {
             let members = self.members.read();
             let (key, member) = members.lower_bound(&(group, from))?;

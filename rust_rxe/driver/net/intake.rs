@@ -13,28 +13,23 @@ use super::{
     Endpoint,
     Network, //
 };
-use crate::abstractions::{
-    net::{
-        datagram_cost,
-        Datagrams,
-        Ingress,
-        Readable,
-        Reader,
-        UdpReceiver, //
-    },
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
+use crate::abstractions::net::{
+    datagram_cost,
+    Datagrams,
+    Ingress,
+    Readable,
+    Reader,
+    UdpReceiver, //
 };
 use crate::driver::{
     observe::Reporter,
+    prelude::*,
     sched::{
         Batch,
         Origin,
         Packets,
         Turn, //
-    },
+    }, //
 };
 use crate::transport::Counter;
 use crate::wire::{
@@ -45,10 +40,6 @@ use crate::wire::{
     Packet,
     Qpn,
     BTH_SIZE, //
-};
-use kernel::{
-    prelude::*,
-    sync::Arc, //
 };
 
 /// What a part of an skb costs beside its share of that.
@@ -68,10 +59,8 @@ pub(super) struct Listener {
 
 impl Listener {
     pub(super) fn new(network: Arc<Network>) -> Result<Arc<Self>> {
-        Arc::pin_init(
-            pin_init!(Self { network, dequeue <- new_spinlock_bh!(()) }),
-            GFP_KERNEL,
-        )
+        let listener = pin_init!(Self { network, dequeue <- new_spinlock_bh!(()) });
+        Arc::pin_init(listener, GFP_KERNEL)
     }
 }
 
@@ -122,9 +111,8 @@ fn next_part(reader: &mut Reader<'_>, origin: &mut Origin, total: u16) -> (Optio
     let mut size = size as u32;
     if code.is_some_and(|code| code.kind() == Kind::Read) {
         let request = front::<READ_SIZE>(&mut first);
-        size = request
-            .and_then(|bytes| Some(Packet::parse(&bytes).ok()?.header.length))
-            .unwrap_or(size);
+        let length = request.and_then(|bytes| Some(Packet::parse(&bytes).ok()?.header.length));
+        size = length.unwrap_or(size);
     }
     let packets = Packets {
         bytes: size.saturating_mul(origin.count()),
@@ -158,10 +146,7 @@ impl Network {
             may_have_overtaken: datagrams.may_have_overtaken(ingress),
         };
         if envelope.destination.is_multicast() {
-            let origin = Origin {
-                end: total,
-                ..origin
-            };
+            origin.end = total;
             self.dispatch_to_group(&datagrams, origin, &envelope, ingress, &owner.port.reporter);
             return None;
         }
@@ -169,45 +154,28 @@ impl Network {
             let (number, packets) = next_part(&mut reader, &mut origin, total);
             if origin.count() < total.into() {
                 let share = datagrams.memory().div_ceil(total.into());
-                origin.memory = share
-                    .saturating_mul(origin.count())
-                    .saturating_add(CLONE_SIZE);
+                let shares = share.saturating_mul(origin.count());
+                origin.memory = shares.saturating_add(CLONE_SIZE);
             }
             let endpoint = number.and_then(|number| self.directory.find_qp(&owner.port, number));
-            let reporter = &*owner.port.reporter;
-            let (reporter, reason) = match endpoint
-                .as_ref()
-                .map(|qp| (qp, self.vlan_at(qp, place, ingress, &owner)))
-            {
-                None | Some((_, Err(Counter::UnknownQp))) => (reporter, Counter::UnknownQp),
-                Some((qp, Err(reason))) => (&*qp.port.reporter, reason),
-                Some((qp, Ok(vlan))) if origin.end == total => {
-                    return qp.deliver(
-                        Some(datagrams),
-                        Origin { vlan, ..origin },
-                        packets,
-                        !is_local,
-                    )
-                }
+            let vlan = |qp| self.vlan_at(qp, place, ingress, &owner);
+            let (port, reason) = match endpoint.as_deref().map(|qp| (qp, vlan(qp))) {
+                None | Some((_, Err(Counter::UnknownQp))) => (&owner.port, Counter::UnknownQp),
+                Some((qp, Err(reason))) => (&qp.port, reason),
                 Some((qp, Ok(vlan))) => {
-                    let _ = qp.deliver(
-                        datagrams.try_clone(),
-                        Origin { vlan, ..origin },
-                        packets,
-                        false,
-                    );
+                    let origin = Origin { vlan, ..origin };
+                    if origin.end == total {
+                        return qp.deliver(Some(datagrams), origin, packets, !is_local);
+                    }
+                    let _ = qp.deliver(datagrams.try_clone(), origin, packets, false);
                     continue;
                 }
             };
-            let _ = self.read(
-                &datagrams,
-                &mut { origin },
-                &owner.port.reporter,
-                |run, _| {
-                    reporter.add(reason, run.count());
-                    Ok(())
-                },
-            );
+            let mut dropped = origin;
+            let _ = self.read(&datagrams, &mut dropped, &owner.port.reporter, |run, _| {
+                port.reporter.add(reason, run.count());
+                Ok(())
+            });
         }
         None
     }
@@ -222,9 +190,8 @@ impl Network {
         count: u32,
     ) -> Option<(Envelope, Place, Owner)> {
         let envelope = Envelope::parse(datagrams.headers());
-        let address = envelope
-            .map(|envelope| envelope.destination)
-            .or_else(|| datagrams.destination())?;
+        let address = envelope.map(|envelope| envelope.destination);
+        let address = address.or_else(|| datagrams.destination())?;
         let place = Place::new(ingress.namespace, address, ingress.ip_interface);
         let owner = if address.is_multicast() {
             let is_member =
@@ -257,9 +224,8 @@ impl Network {
             return Ok(owner.vlan);
         }
         let own = |ingress| self.directory.as_owner(place, &qp.port, ingress);
-        own(Some(ingress))
-            .map(|own| own.vlan)
-            .ok_or_else(|| own(None).map_or(Counter::UnknownQp, |_| Counter::WrongInterface))
+        let reason = || own(None).map_or(Counter::UnknownQp, |_| Counter::WrongInterface);
+        own(Some(ingress)).map(|own| own.vlan).ok_or_else(reason)
     }
 
     /// Checks the packets once, and gives each stretch of good ones to every member.
@@ -271,35 +237,26 @@ impl Network {
         ingress: &Ingress,
         reporter: &Reporter,
     ) {
+        let packets = Packets {
+            is_request: true,
+            ..Packets::default()
+        };
         let deliver = |good: Origin| {
-            for Owner { port, vlan, .. } in self
-                .directory
-                .listeners(ingress)
-                .filter(|_| good.count() > 0)
-            {
+            let listeners = self.directory.listeners(ingress);
+            for Owner { port, vlan, .. } in listeners.filter(|_| good.count() > 0) {
                 let mut members = self.groups.members(&port, envelope.destination).peekable();
-                if members.peek().is_some()
-                    && !self.echoes.is_copy(port.serial, vlan, envelope, *ingress)
-                {
-                    for qp in members {
-                        let _ = qp.deliver(
-                            datagrams.try_clone(),
-                            Origin { vlan, ..good },
-                            Packets {
-                                is_request: true,
-                                ..Packets::default()
-                            },
-                            false,
-                        );
-                    }
+                let is_copy = || self.echoes.is_copy(port.serial, vlan, envelope, *ingress);
+                if members.peek().is_none() || is_copy() {
+                    continue;
+                }
+                for qp in members {
+                    let origin = Origin { vlan, ..good };
+                    let _ = qp.deliver(datagrams.try_clone(), origin, packets, false);
                 }
             }
         };
-        let mut good = Origin {
-            end: 0,
-            is_checked: true,
-            ..origin
-        };
+        let mut good = origin;
+        (good.end, good.is_checked) = (0, true);
         let _ = self.read(datagrams, &mut origin, reporter, |run, at| {
             if run.first.header.destination != Qpn::MULTICAST {
                 reporter.add(Counter::UnknownQp, run.count());
@@ -331,13 +288,13 @@ impl Endpoint {
             Some(datagrams) if self.is_user && datagrams.is_from_reserve() => {
                 Err(Counter::LowMemory)
             }
-            Some(datagrams) => self
-                .task
-                .deliver(Batch { datagrams, origin }, packets, can_serve),
+            Some(datagrams) => {
+                let batch = Batch { datagrams, origin };
+                self.task.deliver(batch, packets, can_serve)
+            }
             None => Err(Counter::BacklogFull),
         };
-        outcome
-            .inspect_err(|&reason| self.port.reporter.add(reason, origin.count()))
-            .ok()?
+        let count = |&reason: &Counter| self.port.reporter.add(reason, origin.count());
+        outcome.inspect_err(count).ok()?
     }
 }

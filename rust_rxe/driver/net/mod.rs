@@ -20,22 +20,20 @@ pub(crate) use port::Port;
 pub(crate) use transmit::{
     has_congestion_mark,
     Egress,
+    Rooms,
     Transmitter, //
 };
 
 use crate::abstractions::{
+    compat::Parameters,
     crc32_le,
     net::{
         Namespace,
         PortUser,
         Ports, //
-    },
-    sync::{
-        new_spinlock_bh,
-        PerCpu,
-        SpinLockBh, //
-    },
+    }, //
 };
+use crate::driver::prelude::*;
 use crate::wire::{
     icrc::Crc32,
     Mtu, //
@@ -44,26 +42,14 @@ use directory::Directory;
 use echoes::Echoes;
 use groups::Groups;
 use intake::Listener;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
 
 /// Room for the longest packet: a payload, and more than any transport headers and the ICRC.
 const SCRATCH_SIZE: usize = Mtu::MAX.bytes() as usize + 128;
 
-/// The module's switches for sending.
-#[derive(Clone, Copy)]
-pub(crate) struct Options {
-    pub(crate) batching: bool,
-    pub(crate) nic_segmentation: bool,
-    pub(crate) ecn: bool,
-}
-
 /// What all devices share, as they can share an address.
 #[pin_data]
 pub(crate) struct Network {
-    options: Options,
+    options: &'static Parameters,
     pub(crate) ports: Arc<Ports>,
     #[pin]
     pub(crate) directory: Directory,
@@ -76,12 +62,10 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub(crate) fn new(options: Options, ports: Arc<Ports>) -> Result<Arc<Self>> {
+    pub(crate) fn new(options: &'static Parameters, ports: Arc<Ports>) -> Result<Arc<Self>> {
         let scratch = || {
-            KBox::pin_init(
-                new_spinlock_bh!(KVec::from_elem(0, SCRATCH_SIZE, GFP_KERNEL)?),
-                GFP_KERNEL,
-            )
+            let bytes = KVec::from_elem(0, SCRATCH_SIZE, GFP_KERNEL)?;
+            KBox::pin_init(new_spinlock_bh!(bytes), GFP_KERNEL)
         };
         let network = try_pin_init!(Self {
             options,

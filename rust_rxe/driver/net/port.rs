@@ -2,29 +2,13 @@
 
 //! A device's port, as the network sees it.
 
-use crate::abstractions::{
-    compat::lock::{
-        new_spinlock_irq,
-        SpinLockIrq, //
-    },
-    net::NetDevice, //
-};
+use crate::abstractions::net::NetDevice;
 use crate::driver::{
     observe::Reporter,
+    prelude::*,
     table::next_serial, //
 };
 use crate::wire::Mtu;
-use kernel::{
-    prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-};
 
 #[pin_data]
 pub(crate) struct Port {
@@ -40,16 +24,12 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub(crate) fn new(
-        netdev: &NetDevice,
-        reporter: Arc<Reporter>,
-        max_gids: u32,
-    ) -> Result<Arc<Self>> {
+    pub(crate) fn new(netdev: &NetDevice, reporter: Arc<Reporter>, gids: u32) -> Result<Arc<Self>> {
         let port = pin_init!(Self {
             serial: next_serial(),
             reporter,
             netdev_mtu: Atomic::new(netdev.mtu()),
-            max_gids,
+            max_gids: gids,
             netdev <- new_spinlock_irq!(Some(netdev.into())),
         });
         Arc::pin_init(port, GFP_KERNEL)

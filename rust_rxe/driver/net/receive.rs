@@ -55,19 +55,17 @@ impl Checker {
     #[inline]
     fn check(&mut self, index: u16, packet: &[u8], icrc: &[u8; ICRC_SIZE]) -> Option<Seed> {
         let guesses = [self.ids_count_up, !self.ids_count_up];
-        guesses
-            .into_iter()
-            .take(if index == 0 { 1 } else { 2 })
-            .find_map(|ids_count_up| {
-                let segment = if ids_count_up { index } else { 0 };
-                self.pseudo_header
-                    .set_segment(segment, packet.len().wrapping_add(ICRC_SIZE));
-                let mut seed = Seed::new::<KernelCrc>(&mut self.pseudo_header, ids_count_up);
-                (seed.next_icrc::<KernelCrc>(packet) == *icrc).then(|| {
-                    self.ids_count_up = ids_count_up;
-                    seed
-                })
-            })
+        let size = packet.len().wrapping_add(ICRC_SIZE);
+        for ids_count_up in guesses.into_iter().take(if index == 0 { 1 } else { 2 }) {
+            let segment = if ids_count_up { index } else { 0 };
+            self.pseudo_header.set_segment(segment, size);
+            let mut seed = Seed::new::<KernelCrc>(&mut self.pseudo_header, ids_count_up);
+            if seed.next_icrc::<KernelCrc>(packet) == *icrc {
+                self.ids_count_up = ids_count_up;
+                return Some(seed);
+            }
+        }
+        None
     }
 }
 
@@ -152,15 +150,10 @@ impl Network {
                 reporter.count(Counter::Malformed);
                 continue;
             };
-            let seed = match checker
-                .as_mut()
-                .map(|checker| checker.check(at.index, bytes, icrc))
-            {
-                Some(None) => {
-                    reporter.count(Counter::IcrcErrors);
-                    continue;
-                }
-                seed => seed.flatten(),
+            let check = |checker: &mut Checker| checker.check(at.index, bytes, icrc).ok_or(());
+            let Ok(seed) = checker.as_mut().map(check).transpose() else {
+                reporter.count(Counter::IcrcErrors);
+                continue;
             };
 
             let packet = Packet::parse(bytes);
@@ -170,13 +163,8 @@ impl Network {
                 let end = if at.is_new { origin.end } else { origin.seen };
                 room = [&[]; MAX_FOLLOWERS];
                 let limit = usize::from(end.saturating_sub(origin.first)).min(MAX_FOLLOWERS);
-                let count = gather(
-                    &mut reader,
-                    size,
-                    template,
-                    seed,
-                    room.split_at_mut(limit).0,
-                );
+                let places = room.split_at_mut(limit).0;
+                let count = gather(&mut reader, size, template, seed, places);
                 followers = room.get(..count).unwrap_or(&[]);
             }
             // CAST: All of these are within one skb.

@@ -8,12 +8,11 @@ use crate::abstractions::net::{
     Outgoing,
     SendBuffer, //
 };
-use crate::driver::sched::Task;
-use crate::wire::Mtu;
-use kernel::{
+use crate::driver::{
     prelude::*,
-    sync::Arc, //
+    sched::Task, //
 };
+use crate::wire::Mtu;
 
 /// UC and UD cannot repair a drop. Queues that count packets take 100 or more of one flow, and
 /// `rdma_rxe` stops at this number too, so a queue that suits it suits us.
@@ -37,10 +36,9 @@ pub(super) struct Throttle {
 impl Throttle {
     /// It kicks `task` when it may go on. Sleeps, as does dropping it.
     pub(super) fn new(task: &Arc<Task>, is_user: bool, is_reliable: bool) -> Result<Self> {
-        let account = if is_user {
-            Account::for_process()?
-        } else {
-            Account::for_kernel()?
+        let account = match is_user {
+            true => Account::for_process()?,
+            false => Account::for_kernel()?,
         };
         Ok(Self {
             buffer: KBox::pin_init(SendBuffer::new(account, task.clone()), GFP_KERNEL_ACCOUNT)?,
@@ -54,11 +52,9 @@ impl Throttle {
     pub(super) fn room(&mut self, size: usize, is_ack: bool, port_mtu: Mtu) -> usize {
         loop {
             let used = self.buffer.used();
-            self.shortest = if used == 0 {
-                size
-            } else {
-                self.shortest.min(size)
-            };
+            if used == 0 || size < self.shortest {
+                self.shortest = size;
+            }
             let bound = if self.is_reliable {
                 RELIABLE_PACKETS.saturating_mul(datagram_cost(port_mtu.bytes() as usize))
             } else {

@@ -21,6 +21,7 @@ use crate::abstractions::{
     random_u32,
     rdma::Address, //
 };
+use crate::driver::prelude::*;
 use crate::transport::{
     Counter,
     MemoryError,
@@ -44,10 +45,6 @@ use crate::wire::{
 use core::{
     ops::Range,
     slice::ChunksExactMut, //
-};
-use kernel::{
-    prelude::*,
-    sync::Arc, //
 };
 
 const ECN_BITS: u8 = 0b11;
@@ -114,17 +111,15 @@ impl Path {
         let way = if directory.as_owner(place, &egress.port, None).is_some() {
             Way::Local
         } else {
-            egress
-                .route
-                .look_up(address.namespace, &flow)
-                .map_or(Way::None, |()| Way::Routed)
+            let found = egress.route.look_up(address.namespace, &flow);
+            found.map_or(Way::None, |()| Way::Routed)
         };
         let mut headers = [0; Envelope::MAX_SIZE];
         envelope.emit(0, &mut headers);
-        let headers = headers
-            .get(..envelope.size())
-            .filter(|_| way == Way::Routed);
-        let pseudo_header = headers.and_then(PseudoHeader::new);
+        let headers = headers.get(..envelope.size());
+        let pseudo_header = headers
+            .filter(|_| way == Way::Routed)
+            .and_then(PseudoHeader::new);
         Self {
             address: *address,
             peer,
@@ -177,11 +172,8 @@ impl Egress {
     /// Makes `path` the way to `peer` at `address`, and returns its MTU, if it has a route.
     #[inline]
     fn find_path(&mut self, address: &Address, peer: Qpn) -> Option<usize> {
-        let mtu = |route: &RouteCache| {
-            route
-                .with(|route| route.is_current().then(|| route.mtu()))
-                .flatten()
-        };
+        let mtu =
+            |cache: &RouteCache| cache.with(|route| route.is_current().then(|| route.mtu()))?;
         let generation = self.network.directory.generation();
         let path = self.path.as_ref().filter(|path| {
             (path.peer, path.generation) == (peer, generation) && path.address == *address
@@ -233,10 +225,9 @@ pub(crate) struct Transmitter<'a> {
 
 impl<'a> Transmitter<'a> {
     pub(crate) fn new(egress: &'a mut Egress, pages: &'a mut PagePool) -> Self {
-        let builder = Builder::new(pages, egress.may_use_reserves);
         Self {
+            builder: Builder::new(pages, egress.may_use_reserves),
             egress,
-            builder,
             room: 0,
             sent: Sent::default(),
         }
@@ -257,10 +248,8 @@ impl<'a> Transmitter<'a> {
     ) -> Result<u32, TransmitError> {
         // A payload is at most an MTU, so none of these sums is large.
         let payload = header.size()..header.size().wrapping_add(length);
-        let size = payload
-            .end
-            .wrapping_add(pad_len(length))
-            .wrapping_add(ICRC_SIZE);
+        let trailer = pad_len(length).wrapping_add(ICRC_SIZE);
+        let size = payload.end.wrapping_add(trailer);
         let is_same_flow = |path: &Path| {
             !is_datagram || (path.address == *address && !address.destination.is_multicast())
         };
@@ -278,10 +267,8 @@ impl<'a> Transmitter<'a> {
             pseudo_header.set_segment(id, size);
             Seed::new::<KernelCrc>(pseudo_header, true)
         });
-        let wanted = self
-            .room
-            .wrapping_sub(self.builder.count().into())
-            .min(count as usize);
+        let room = self.room.wrapping_sub(self.builder.count().into());
+        let wanted = room.min(count as usize);
         let taken = self.builder.append(size, wanted, |room| {
             let frames = room.chunks_exact_mut(size);
             // CAST: There are no more than `count`.
@@ -289,9 +276,8 @@ impl<'a> Transmitter<'a> {
             let filled = fill(Rooms(frames, payload.clone()), fitting)?;
             let mut template =
                 (header.code.position() == Position::Middle).then(|| Template::new(header));
-            let packets = room
-                .chunks_exact_mut(size)
-                .filter_map(<[u8]>::split_last_chunk_mut);
+            let frames = room.chunks_exact_mut(size);
+            let packets = frames.filter_map(<[u8]>::split_last_chunk_mut);
             for (number, (packet, icrc)) in (1..=filled).zip(packets) {
                 if let (Some(template), Some(bth)) = (&mut template, packet.first_chunk_mut()) {
                     *bth = template.next_bth(header.ack_request && number == count);
@@ -299,20 +285,18 @@ impl<'a> Transmitter<'a> {
                     header.emit(length, packet);
                     packet.iter_mut().skip(payload.end).for_each(|pad| *pad = 0);
                 }
-                *icrc = seed
+                let computed = seed
                     .as_mut()
-                    .map_or([0; ICRC_SIZE], |seed| seed.next_icrc::<KernelCrc>(packet));
+                    .map(|seed| seed.next_icrc::<KernelCrc>(packet));
+                *icrc = computed.unwrap_or_default();
             }
             Ok(filled as usize)
         });
-        let taken = taken
-            .ok_or(TransmitError::Full)?
-            .map_err(TransmitError::Memory)?;
+        let taken = taken.ok_or(TransmitError::Full)?;
+        let taken = taken.map_err(TransmitError::Memory)?;
         if header.code.kind() != Kind::Acknowledge {
-            self.sent.data = self
-                .sent
-                .data
-                .saturating_add(taken.wrapping_mul(size) as u32);
+            let bytes = taken.wrapping_mul(size) as u32;
+            self.sent.data = self.sent.data.saturating_add(bytes);
         }
         Ok(taken as u32)
     }
@@ -327,22 +311,16 @@ impl<'a> Transmitter<'a> {
         size: usize,
     ) -> Result<(), TransmitError> {
         self.flush();
-        if self.sent.was_refused {
-            return Err(TransmitError::Full);
-        }
+        ensure(!self.sent.was_refused, TransmitError::Full)?;
         let egress = &mut *self.egress;
         // A datagram's flow does not depend on its destination QP, or each change of that would
         // cost a route look-up.
-        let peer = if is_datagram {
-            egress.number
-        } else {
-            header.destination
+        let peer = match is_datagram {
+            true => egress.number,
+            false => header.destination,
         };
-        self.room = if egress.network.options.batching {
-            usize::MAX
-        } else {
-            1
-        };
+        let may_batch = egress.network.options.batching;
+        self.room = if may_batch { usize::MAX } else { 1 };
         let (Some(mtu), Some(path)) = (egress.find_path(address, peer), &egress.path) else {
             return Ok(());
         };
@@ -357,11 +335,9 @@ impl<'a> Transmitter<'a> {
             return Err(TransmitError::TooLong);
         }
         let is_ack = header.code.kind() == Kind::Acknowledge;
-        self.room = egress
-            .throttle
-            .room(size, is_ack, egress.port.mtu())
-            .min(self.room);
-        (self.room > 0).then_some(()).ok_or(TransmitError::Later)
+        let room = egress.throttle.room(size, is_ack, egress.port.mtu());
+        self.room = self.room.min(room);
+        ensure(self.room > 0, TransmitError::Later)
     }
 
     #[inline(never)]
@@ -383,9 +359,8 @@ impl<'a> Transmitter<'a> {
         egress.next_id = envelope.id.wrapping_add(outgoing.count());
         let count = u32::from(outgoing.count());
         // CAST: A batch is shorter than 64 KiB.
-        let bytes = count
-            .wrapping_mul(envelope.size() as u32)
-            .wrapping_add(outgoing.len() as u32);
+        let envelopes = count.wrapping_mul(envelope.size() as u32);
+        let bytes = envelopes.wrapping_add(outgoing.len() as u32);
 
         let (reporter, address) = (&egress.port.reporter, &path.address);
         match path.way {
@@ -399,9 +374,8 @@ impl<'a> Transmitter<'a> {
                     link: (namespace, interface),
                     is_looped: true,
                 };
-                let _ = egress
-                    .network
-                    .dispatch(outgoing.into_received(), &ingress, true);
+                let datagrams = outgoing.into_received();
+                let _ = egress.network.dispatch(datagrams, &ingress, true);
             }
             Way::Routed => {
                 egress.throttle.charge(&mut outgoing);

@@ -5,71 +5,25 @@
 mod pma;
 
 use crate::abstractions::{
-    compat::string::{
-        CStr,
-        CString, //
-    },
+    compat::string::CString,
     rdma,
-    sync::{
-        new_spinlock_bh,
-        PerCpu,
-        SpinLockBh, //
-    },
     time::RateLimit,
     trace, //
 };
+use crate::driver::prelude::*;
 use crate::transport::Counter;
 use crate::wire::{
     Header,
     Qpn, //
 };
 use core::fmt;
-use kernel::{
-    prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-};
 
-#[inline]
-fn is_drop(counter: Counter) -> bool {
-    use Counter::*;
-    matches!(
-        counter,
-        SendErrors
-            | IcrcErrors
-            | UnknownQp
-            | Malformed
-            | BadOpcode
-            | BadPkey
-            | BadQkey
-            | BadQpState
-            | WrongSource
-            | NoReceive
-            | TooLong
-            | UcDropped
-            | UnexpectedResponse
-            | HoldOverflow
-            | BacklogFull
-            | PageFaultDrops
-            | DatagramTooLong
-            | NoRoute
-            | WrongInterface
-            | LowMemory
-            | StaleRequest
-            | PacketTooLong
-    )
-}
+type Counters = [Atomic<u64>; Counter::ALL.len()];
 
 /// The counters and the log of one device.
 #[pin_data]
 pub(crate) struct Reporter {
-    counters: PerCpu<[Atomic<u64>; Counter::ALL.len()]>,
+    counters: PerCpu<Counters>,
     /// The name that the device was created with, which tracepoints show.
     pub(crate) name: CString,
     /// `None` once the device is removed, as the last reference to us may be dropped anywhere.
@@ -99,7 +53,7 @@ impl Reporter {
         if let Some(value) = self.counters.local().get(counter as usize) {
             value.add(amount.into(), Relaxed);
         }
-        if is_drop(counter) {
+        if counter.is_drop() {
             trace::drop(&self.name, counter.name(), amount);
         }
     }
@@ -109,26 +63,23 @@ impl Reporter {
     }
 
     pub(crate) fn get(&self, counter: Counter) -> u64 {
-        let values = self
-            .counters
-            .iter()
-            .filter_map(|all| all.get(counter as usize));
-        values.fold(0, |sum, value| sum.wrapping_add(value.load(Relaxed)))
+        let of_cpu = |all: &Counters| Some(all.get(counter as usize)?.load(Relaxed));
+        let values = self.counters.iter().filter_map(of_cpu);
+        values.fold(0, u64::wrapping_add)
     }
 
     /// Fires `point` for each of `count` packets of `length` bytes, from that with `header` on.
     #[inline]
     pub(crate) fn trace_run(
         &self,
-        point: impl Fn(&CStr, u32, u8, u32, u32),
+        point: impl Fn(&CStr, u32, u8, u32, u32) -> bool,
         qp: Qpn,
         header: &Header,
         length: u32,
         count: u32,
     ) {
-        for psn in (0..count).map(|index| header.psn.plus(index).get()) {
-            point(&self.name, qp.get(), header.opcode(), psn, length);
-        }
+        let mut psns = (0..count).map(|index| header.psn.plus(index).get());
+        psns.all(|psn| point(&self.name, qp.get(), header.opcode(), psn, length));
     }
 
     fn print(&self, limit: &RateLimit, message: fmt::Arguments<'_>) {
@@ -146,16 +97,5 @@ impl Reporter {
     /// As [`log`](Self::log), for a single packet.
     pub(crate) fn log_packet(&self, message: fmt::Arguments<'_>) {
         self.print(&self.packet_log_limit, message);
-    }
-
-    /// Logs why a verb fails with `error`, and returns that.
-    pub(crate) fn refuse(
-        &self,
-        error: impl Into<Error>,
-        what: impl fmt::Display,
-        why: fmt::Arguments<'_>,
-    ) -> Error {
-        self.log(format_args!("{what}: {why}"));
-        error.into()
     }
 }

@@ -28,9 +28,8 @@ fn put<const N: usize>(data: &mut [u8], offset: usize, value: [u8; N]) {
 impl Reporter {
     /// The sum of `counters` in `N` big-endian bytes. The standard counters stop at their maximum.
     fn field<const N: usize>(&self, counters: &[Counter], shift: u32) -> [u8; N] {
-        let sum = counters
-            .iter()
-            .fold(0u64, |sum, &counter| sum.saturating_add(self.get(counter)));
+        let values = counters.iter().map(|&counter| self.get(counter));
+        let sum = values.fold(0, u64::saturating_add);
         match (sum >> shift).to_be_bytes().split_last_chunk() {
             Some((high, low)) if high.iter().all(|&byte| byte == 0) => *low,
             _ => [0xff; N],
@@ -59,11 +58,8 @@ impl Reporter {
                 put(data, 1, [port]);
                 put::<1>(data, 7, self.field(&[LinkDowned], 0));
                 put::<2>(data, 8, self.field(&[IcrcErrors, Malformed], 0));
-                put::<2>(
-                    data,
-                    14,
-                    self.field(&[SendErrors, NoRoute, DatagramTooLong, PacketTooLong], 0),
-                );
+                let not_sent = [SendErrors, NoRoute, DatagramTooLong, PacketTooLong];
+                put::<2>(data, 14, self.field(&not_sent, 0));
                 put::<1>(data, 17, self.field(&[BadPkey], 0));
                 put::<4>(data, 24, self.field(&[SentBytes], WORDS));
                 put::<4>(data, 28, self.field(&[ReceivedBytes], WORDS));

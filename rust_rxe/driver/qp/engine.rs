@@ -25,10 +25,11 @@ use crate::driver::{
         Egress,
         Transmitter, //
     },
+    prelude::*,
     sched::{
         Batch,
         Outcome, //
-    },
+    }, //
 };
 use crate::transport::{
     self,
@@ -44,21 +45,15 @@ use crate::transport::{
     State, //
 };
 use crate::wire::ip::Envelope;
-use core::{
-    mem,
-    ops::RangeInclusive, //
-};
-use kernel::{
-    prelude::*,
-    sync::atomic::Relaxed, //
-};
+use core::mem;
 
 /// The most packets that a pass sends. It takes batches until it has had as many.
 const BUDGET: u32 = 128;
 
 /// A process rings no doorbell for receives, so those that it posts after an error are found by
-/// polling. The interval is a part of the time since the error, within these bounds.
-const ERROR_POLL_NS: RangeInclusive<u64> = 2_000_000..=1_000_000_000;
+/// polling. The interval is a part of the time since the error, within these nanoseconds.
+const MIN_ERROR_POLL: u64 = 2_000_000;
+const MAX_ERROR_POLL: u64 = 1_000_000_000;
 
 /// The transport's tables live in kernel memory.
 pub(crate) struct Tables;
@@ -119,13 +114,8 @@ fn take_batch(
         let header = &run.first.header;
         if at.is_new {
             // CAST: A payload is shorter than a UDP datagram.
-            reporter.trace_run(
-                trace::receive,
-                qp.number,
-                header,
-                run.first.payload.len() as u32,
-                run.count(),
-            );
+            let length = run.first.payload.len() as u32;
+            reporter.trace_run(trace::receive, qp.number, header, length, run.count());
         }
         if !is_from_peer {
             reporter.add(Counter::WrongSource, run.count());
@@ -147,15 +137,11 @@ fn take_batch(
             vlan,
             kept: &mut kept,
         });
-        protocol.receive(
-            run,
-            Arrival {
-                is_congested,
-                may_have_overtaken,
-            },
-            now,
-            &mut Host { pass, in_hand },
-        )
+        let arrival = Arrival {
+            is_congested,
+            may_have_overtaken,
+        };
+        protocol.receive(run, arrival, now, &mut Host { pass, in_hand })
     })
 }
 
@@ -172,11 +158,11 @@ impl Engine {
         let transmitter = Transmitter::new(&mut self.egress, pages);
         let pass = &mut Pass::new(qp, &mut self.resources, transmitter, cqes);
         action(&mut self.protocol, pass, &mut self.has_seen_unmarked, now);
-        if let Some(rule) = pass.broken {
+        if let Some(rule) = pass.rules.broken {
             // The QP may have failed for the bug's effect already.
             warn_once(rule);
-            self.protocol
-                .fail(Failure::Invariant(rule), &mut pass.host());
+            let failure = Failure::Invariant(rule);
+            self.protocol.fail(failure, &mut pass.host());
         }
         pass.publish();
         let sent = pass.transmitter.finish();
@@ -200,22 +186,19 @@ impl Engine {
             // A receive that was posted during this pass saw the old state, and asked for no flush.
             pass.outcome.is_due_again = state == QpState::Err;
         }
-        let polls = qp.endpoint.is_user && !pass.resources.receives.is_shared();
+        let has_own_ring = qp.endpoint.is_user && !pass.resources.receives.is_shared();
+        // A CQ that has overflowed would take no CQE of a flushed receive.
+        let polls = has_own_ring && !qp.receive_cq.has_overflowed();
         let poll = self.failed_at.filter(|_| polls).map(|failed_at| {
             let interval = now.0.saturating_sub(failed_at.0) / 4;
-            now.0.saturating_add(
-                interval
-                    .max(*ERROR_POLL_NS.start())
-                    .min(*ERROR_POLL_NS.end()),
-            )
+            let interval = interval.max(MIN_ERROR_POLL).min(MAX_ERROR_POLL);
+            now.0.saturating_add(interval)
         });
+        let deadline = self.protocol.deadline().map(|due| due.0);
         let outcome = Outcome {
             sent: sent.data,
             is_held_back: self.protocol.is_held_back(),
-            deadline: [self.protocol.deadline().map(|due| due.0), poll]
-                .into_iter()
-                .flatten()
-                .min(),
+            deadline: [deadline, poll].into_iter().flatten().min(),
             ..pass.outcome
         };
         (outcome, pass.notifications)
@@ -223,11 +206,7 @@ impl Engine {
 
     /// Takes packets from the inbox, and does what is due, within the budget.
     pub(super) fn pass(&mut self, qp: &Qp) -> (Outcome, Notifications) {
-        if let Some(outcome) = self
-            .is_faulting
-            .then(|| qp.errands.take_outcome())
-            .flatten()
-        {
+        if let Some(Some(outcome)) = self.is_faulting.then(|| qp.errands.take_outcome()) {
             // The access that faulted is tried again, or fails.
             let memory = &mut self.resources.memory;
             memory.failed_fault = memory.fault.take().zip(outcome.err());
@@ -235,20 +214,16 @@ impl Engine {
         }
         self.with_pass(qp, |protocol, pass, has_seen_unmarked, now| {
             let (task, mut taken, mut has_more) = (&qp.endpoint.task, 0u32, true);
-            while let Some((mut batch, more)) = (has_more && taken < BUDGET)
-                .then(|| task.next_batch())
-                .flatten()
-            {
+            while has_more && taken < BUDGET {
+                let Some((mut batch, more)) = task.next_batch() else {
+                    break;
+                };
                 (taken, has_more) = (taken.saturating_add(batch.origin.count()), more);
                 if take_batch(protocol, pass, has_seen_unmarked, &mut batch, now).is_err() {
                     let count = batch.origin.count();
                     // Memory from the reserves may not wait for a page.
-                    let kept = if batch.datagrams.is_from_reserve() {
-                        Err(Counter::LowMemory)
-                    } else {
-                        task.put_back(batch)
-                    };
-                    match kept {
+                    let may_wait = ensure(!batch.datagrams.is_from_reserve(), Counter::LowMemory);
+                    match may_wait.and_then(|()| task.put_back(batch)) {
                         Ok(()) => has_more = false,
                         Err(reason) => qp.reporter().add(reason, count),
                     }

@@ -2,24 +2,19 @@
 
 //! What a pass leaves to workers that never own the QP: asynchronous events, and page faults.
 
-use crate::abstractions::{
-    rdma::{
-        QpEvent,
-        QpEvents, //
-    },
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
+use crate::abstractions::rdma::{
+    QpEvent,
+    QpEvents, //
 };
 use crate::driver::{
     mr::Fault,
     observe::Reporter,
+    prelude::*,
     sched::{
         Reason,
         Task,
         Workqueues, //
-    },
+    }, //
 };
 use crate::transport::{
     Counter,
@@ -27,15 +22,6 @@ use crate::transport::{
 };
 use crate::wire::Qpn;
 use core::mem;
-use kernel::{
-    impl_has_work, new_work,
-    prelude::*,
-    sync::Arc,
-    workqueue::{
-        Work,
-        WorkItem, //
-    },
-};
 
 /// The events that can be pending, in the order in which they are delivered.
 const EVENTS: [QpEvent; 6] = [
@@ -53,20 +39,14 @@ pub(super) struct Events([u32; EVENTS.len()]);
 
 impl Events {
     pub(super) fn add(&mut self, event: QpEvent) {
-        if let Some((_, count)) = EVENTS
-            .iter()
-            .zip(&mut self.0)
-            .find(|(kind, _)| **kind as u32 == event as u32)
-        {
-            *count = count.saturating_add(1);
+        for (kind, count) in EVENTS.into_iter().zip(&mut self.0) {
+            *count = count.saturating_add((kind as u32 == event as u32).into());
         }
     }
 
     fn iter(&self) -> impl Iterator<Item = QpEvent> {
-        EVENTS
-            .into_iter()
-            .zip(self.0)
-            .flat_map(|(event, count)| (0..count).map(move |_| event))
+        let counted = EVENTS.into_iter().zip(self.0);
+        counted.flat_map(|(event, count)| (0..count).map(move |_| event))
     }
 }
 
@@ -134,39 +114,28 @@ impl Errands {
     pub(super) fn take_outcome(&self) -> Option<Result<(), MemoryError>> {
         self.state.lock().outcome.take()
     }
-}
 
-impl_has_work! {
-    impl HasWork<Self, EVENT> for Errands { self.event_worker }
-    impl HasWork<Self, FAULT> for Errands { self.fault_worker }
-}
-
-impl WorkItem<EVENT> for Errands {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let events = mem::take(&mut this.state.lock().events);
-        events.iter().for_each(|event| this.consumer.raise(event));
+    fn deliver_events(&self) {
+        let events = mem::take(&mut self.state.lock().events);
+        events.iter().for_each(|event| self.consumer.raise(event));
     }
-}
 
-impl WorkItem<FAULT> for Errands {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let Some(fault) = this.state.lock().fault.take() else {
+    fn resolve_fault(&self) {
+        let Some(fault) = self.state.lock().fault.take() else {
             return;
         };
-        this.reporter.count(Counter::OdpFaults);
-        let outcome = fault.resolve();
+        self.reporter.count(Counter::OdpFaults);
+        let (outcome, number) = (fault.resolve(), self.number);
         // A UC responder only drops the message, and would give no reason.
         if outcome == Err(MemoryError::NoMemory) {
-            this.reporter.log(format_args!(
-                "QP {}: there was no memory for a page fault",
-                this.number
+            self.reporter.log(format_args!(
+                "QP {number}: there was no memory for a page fault"
             ));
         }
-        this.state.lock().outcome = Some(outcome);
-        this.task.kick(Reason::Other);
+        self.state.lock().outcome = Some(outcome);
+        self.task.kick(Reason::Other);
     }
 }
+
+work_items!(Errands: event_worker = EVENT => Errands::deliver_events);
+work_items!(Errands: fault_worker = FAULT => Errands::resolve_fault);

@@ -7,18 +7,16 @@ use crate::abstractions::net::{
     Datagrams,
     BLOCK_SIZE, //
 };
-use crate::driver::table::{
-    Quota,
-    Share, //
+use crate::driver::{
+    prelude::*,
+    table::{
+        Quota,
+        Share, //
+    }, //
 };
 use crate::transport::Stream;
 use crate::wire::Psn;
-use kernel::{
-    alloc::Flags,
-    prelude::*,
-    rbtree::RBTree,
-    sync::Arc, //
-};
+use kernel::alloc::Flags;
 
 /// The most packets of one stream. It is above the transport's largest window.
 const MAX_PACKETS: usize = 1024;
@@ -83,10 +81,9 @@ impl Held {
 
     fn of(&mut self, stream: Stream) -> &mut (RBTree<u32, HeldPacket>, usize) {
         let [requests, responses] = &mut self.streams;
-        if stream == Stream::Requests {
-            requests
-        } else {
-            responses
+        match stream {
+            Stream::Requests => requests,
+            Stream::Responses => responses,
         }
     }
 
@@ -112,48 +109,35 @@ impl Held {
         let is_there = |skb: &Contents, index| {
             packet_in(skb, index, length).map(<[u8]>::as_ptr) == Some(packet.as_ptr())
         };
-        let (kept, index) =
-            match likely.filter(|(skb, index, _)| skb.len() >= MIN_KEPT && is_there(skb, *index)) {
-                Some((_, index, Some(kept))) => (kept.clone(), index),
-                Some((skb, index, place)) => (
-                    place
-                        .insert(self.keep(Bytes::Skb(skb.keep()), skb.memory())?)
-                        .clone(),
-                    index,
-                ),
-                None => {
-                    let mut copy = KVec::new();
-                    copy.extend_from_slice(packet, atomic()).ok()?;
-                    (
-                        self.keep(
-                            Bytes::Copy(copy),
-                            length.next_power_of_two().try_into().ok()?,
-                        )?,
-                        0,
-                    )
-                }
-            };
+        let likely =
+            likely.filter(|(skb, index, _)| skb.len() >= MIN_KEPT && is_there(skb, *index));
+        let (kept, index) = match likely {
+            Some((_, index, Some(kept))) => (kept.clone(), index),
+            Some((skb, index, place)) => {
+                let kept = self.keep(Bytes::Skb(skb.keep()), skb.memory())?;
+                (place.insert(kept).clone(), index)
+            }
+            None => {
+                let (mut copy, memory) = (KVec::new(), length.next_power_of_two());
+                copy.extend_from_slice(packet, atomic()).ok()?;
+                (self.keep(Bytes::Copy(copy), memory.try_into().ok()?)?, 0)
+            }
+        };
+        let held = HeldPacket {
+            kept,
+            index,
+            length,
+        };
         let (packets, count) = self.of(stream);
-        packets
-            .try_create_and_insert(
-                psn.get(),
-                HeldPacket {
-                    kept,
-                    index,
-                    length,
-                },
-                atomic(),
-            )
-            .ok()?;
+        packets.insert(RBTreeNode::new(psn.get(), held, atomic()).ok()?);
         *count = count.wrapping_add(1);
         Some(())
     }
 
     pub(super) fn release(&mut self, stream: Stream, psn: Psn) -> Option<HeldPacket> {
         let (packets, count) = self.of(stream);
-        packets
-            .remove(&psn.get())
-            .inspect(|_| *count = count.wrapping_sub(1))
+        let packet = packets.remove(&psn.get());
+        packet.inspect(|_| *count = count.wrapping_sub(1))
     }
 
     pub(super) fn discard(&mut self, stream: Stream) {

@@ -30,11 +30,16 @@ use crate::driver::{
         Cursor,
         PdId, //
     },
-    net::Transmitter,
+    net::{
+        Rooms,
+        Transmitter, //
+    },
+    prelude::*,
     queue::{
         Detail,
         ReceiveQueue,
-        SendQueue, //
+        SendQueue,
+        Sges, //
     },
     sched::Outcome,
     uapi::Cqe, //
@@ -71,10 +76,6 @@ use crate::wire::{
     ICRC_SIZE, //
 };
 use core::mem;
-use kernel::{
-    alloc::KVec,
-    sync::Arc, //
-};
 
 const FLUSH_GLOBAL: u8 = 1;
 const FLUSH_WHOLE_REGION: u8 = 1;
@@ -98,6 +99,22 @@ pub(crate) struct Resources {
     pub(crate) is_oversized: bool,
 }
 
+/// The driver's own invariants.
+#[derive(Default)]
+pub(super) struct Rules {
+    pub(super) broken: Option<&'static str>,
+}
+
+impl Rules {
+    /// Passes `value` on. Its absence is a bug, which will fail the QP.
+    #[inline]
+    fn check<T>(&mut self, value: Option<T>, rule: &'static str) -> Result<T, Denied> {
+        value
+            .ok_or(Denied)
+            .inspect_err(|_| self.broken = Some(rule))
+    }
+}
+
 /// What lasts for one pass.
 pub(super) struct Pass<'a> {
     pub(super) qp: &'a Qp,
@@ -106,8 +123,7 @@ pub(super) struct Pass<'a> {
     pub(super) outcome: Outcome,
     pub(super) notifications: Notifications,
     pub(super) events: Option<Events>,
-    /// A rule of the driver's own that has been found broken.
-    pub(super) broken: Option<&'static str>,
+    pub(super) rules: Rules,
     cqes: &'a mut KVec<Cqe>,
     /// A process has yet to be shown some room in its rings.
     has_made_room: bool,
@@ -128,7 +144,7 @@ impl<'a> Pass<'a> {
             outcome: Outcome::default(),
             notifications: Notifications::default(),
             events: None,
-            broken: None,
+            rules: Rules::default(),
             cqes,
             has_made_room: false,
         }
@@ -156,10 +172,8 @@ impl<'a> Pass<'a> {
         self.resources.sends.publish();
         self.resources.receives.publish();
         let qp = self.qp;
-        for cqes in self
-            .cqes
-            .chunk_by(|a, b| a.is_of_receive() == b.is_of_receive())
-        {
+        let is_alike = |a: &Cqe, b: &Cqe| a.is_of_receive() == b.is_of_receive();
+        for cqes in self.cqes.chunk_by(is_alike) {
             if cqes.first().is_some_and(Cqe::is_of_receive) {
                 self.notifications.receive |= qp.receive_cq.push_all(qp.number, cqes);
             } else {
@@ -177,21 +191,8 @@ impl<'a> Pass<'a> {
                 self.publish_now();
             }
             let pushed = self.cqes.push_within_capacity(cqe).ok();
-            let _ = Self::ensure(&mut self.broken, pushed, "a CQE has room");
+            let _ = self.rules.check(pushed, "a CQE has room");
         }
-    }
-
-    /// Passes `value` on. Its absence is a bug, which will fail the QP.
-    #[inline]
-    fn ensure<T>(
-        broken: &mut Option<&'static str>,
-        value: Option<T>,
-        rule: &'static str,
-    ) -> Result<T, Denied> {
-        value.ok_or_else(|| {
-            *broken = Some(rule);
-            Denied
-        })
     }
 }
 
@@ -217,13 +218,8 @@ impl Host<'_, '_> {
     #[inline]
     fn trace(&self, cqe: &Cqe) {
         let qp = self.pass.qp;
-        trace::complete(
-            &qp.reporter().name,
-            qp.number.get(),
-            cqe.opcode,
-            cqe.status as u32,
-            cqe.length,
-        );
+        let (name, number) = (&qp.reporter().name, qp.number.get());
+        trace::complete(name, number, cqe.opcode, cqe.status as u32, cqe.length);
     }
 }
 
@@ -231,21 +227,16 @@ impl Queues for Host<'_, '_> {
     type Held = HeldPacket;
 
     fn fetch_send(&mut self, slot: usize) -> Option<SendWqe> {
-        let (wqe, outcome) = (
-            self.pass.resources.sends.fetch(slot)?,
-            &mut self.pass.outcome,
-        );
+        let wqe = self.pass.resources.sends.fetch(slot)?;
+        let outcome = &mut self.pass.outcome;
         outcome.wqes = outcome.wqes.saturating_add(1);
         outcome.wqe_bytes = outcome.wqe_bytes.saturating_add(wqe.length);
         Some(wqe)
     }
 
     fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
-        let Ok(wqe) = Pass::ensure(
-            &mut self.pass.broken,
-            self.pass.resources.sends.get(slot),
-            WQES_STAY,
-        ) else {
+        let wqe = self.pass.resources.sends.get(slot);
+        let Ok(wqe) = self.pass.rules.check(wqe, WQES_STAY) else {
             return;
         };
         let cqe = Cqe::of_send(wqe.id, wqe.opcode, completion);
@@ -254,11 +245,8 @@ impl Queues for Host<'_, '_> {
         let pass = &mut *self.pass;
         match pass.resources.sends.retire() {
             Some(queue) => {
-                _ = Pass::ensure(
-                    &mut pass.broken,
-                    pass.qp.send_cq.complete(queue, reported.as_ref()),
-                    WQES_STAY,
-                )
+                let done = pass.qp.send_cq.complete(queue, reported.as_ref());
+                let _ = pass.rules.check(done, WQES_STAY);
             }
             None => pass.push(reported),
         }
@@ -269,27 +257,20 @@ impl Queues for Host<'_, '_> {
         if resources.is_flushing && resources.receives.is_shared() {
             return None;
         }
-        resources
-            .receives
-            .fetch()
-            .inspect(|_| self.pass.has_made_room = true)
+        let receive = resources.receives.fetch();
+        receive.inspect(|_| self.pass.has_made_room = true)
     }
 
     fn complete_receive(&mut self, completion: ReceiveCompletion) {
-        let network = self
-            .in_hand
-            .as_ref()
-            .map(|in_hand| (in_hand.envelope.source.is_ipv4(), in_hand.vlan));
+        let in_hand = self.in_hand.as_ref();
+        let network = in_hand.map(|in_hand| (in_hand.envelope.source.is_ipv4(), in_hand.vlan));
         let cqe = Cqe::of_receive(self.pass.resources.receives.id, &completion, network);
         self.trace(&cqe);
         let pass = &mut *self.pass;
         match pass.resources.receives.kernel() {
             Some(queue) => {
-                _ = Pass::ensure(
-                    &mut pass.broken,
-                    pass.qp.receive_cq.complete(queue, Some(&cqe)),
-                    WQES_STAY,
-                )
+                let done = pass.qp.receive_cq.complete(queue, Some(&cqe));
+                let _ = pass.rules.check(done, WQES_STAY);
             }
             None => pass.push(Some(cqe)),
         }
@@ -299,14 +280,11 @@ impl Queues for Host<'_, '_> {
         let held = &mut self.pass.resources.held;
         held.release(stream, psn);
         let likely = self.in_hand.as_mut().map(|in_hand| {
-            let index = usize::from(in_hand.index)
-                .wrapping_add(psn.since(in_hand.run.first.header.psn) as usize);
+            let place_in_run = psn.since(in_hand.run.first.header.psn) as usize;
+            let index = place_in_run.wrapping_add(in_hand.index.into());
             (in_hand.datagrams, index, &mut *in_hand.kept)
         });
-        let reason = if likely
-            .as_ref()
-            .is_some_and(|(skb, ..)| skb.is_from_reserve())
-        {
+        let reason = if matches!(likely, Some((skb, ..)) if skb.is_from_reserve()) {
             Counter::LowMemory
         } else if held.hold(stream, psn, packet, likely).is_none() {
             Counter::HoldOverflow
@@ -337,11 +315,7 @@ impl Memory for Host<'_, '_> {
             }
             _ => None,
         };
-        Pass::ensure(
-            &mut self.pass.broken,
-            outcome,
-            "a local WQE is executed once",
-        )?
+        self.pass.rules.check(outcome, "a local WQE runs once")?
     }
 
     fn check_remote(
@@ -356,44 +330,34 @@ impl Memory for Host<'_, '_> {
             Right::Write => Access::REMOTE_WRITE,
             Right::Atomic => Access::REMOTE_ATOMIC,
         };
-        self.pass
-            .resources
-            .memory
-            .check_remote(rkey, address, length, access)
+        let memory = &mut self.pass.resources.memory;
+        memory.check_remote(rkey, address, length, access)
     }
 
     fn place(&mut self, target: Target, payloads: Payloads<'_>) -> Result<u32, MemoryError> {
-        let Resources {
-            sends,
-            receives,
-            receive_pd,
-            memory,
-            ..
-        } = &mut *self.pass.resources;
+        let resources = &mut *self.pass.resources;
+        let (memory, pd) = (&mut resources.memory, resources.receive_pd);
         let cursor = Cursor::new(payloads.iter(), payloads.each_len(), payloads.count());
         let placed = match target {
             Target::Remote { rkey, address } => return memory.copy_remote(rkey, address, cursor),
-            Target::Request { slot, offset } => sends.with_buffers(slot, |sges| {
+            Target::Request { slot, offset } => resources.sends.with_buffers(slot, |sges| {
                 memory.copy_list(memory.pd, sges, offset, cursor)
             }),
             Target::Receive { offset } => {
-                receives.with_buffers(|sges| memory.copy_list(*receive_pd, sges, offset, cursor))
+                let receives = &resources.receives;
+                receives.with_buffers(|sges| memory.copy_list(pd, sges, offset, cursor))
             }
         };
-        Pass::ensure(&mut self.pass.broken, placed, WQES_STAY)?
+        self.pass.rules.check(placed, WQES_STAY)?
     }
 
     fn place_route_header(&mut self) -> Result<(), MemoryError> {
-        let in_hand = Pass::ensure(
-            &mut self.pass.broken,
-            self.in_hand.as_ref(),
-            "no datagram is held",
-        )?;
-        let header = in_hand
-            .envelope
-            .route_header(in_hand.run.first.bytes.len().wrapping_add(ICRC_SIZE));
-        self.place(Target::Receive { offset: 0 }, Payloads::of(&header))
-            .map(drop)
+        let in_hand = self.in_hand.as_ref();
+        let in_hand = self.pass.rules.check(in_hand, "no datagram is held")?;
+        let size = in_hand.run.first.bytes.len().wrapping_add(ICRC_SIZE);
+        let header = in_hand.envelope.route_header(size);
+        self.place(Target::Receive { offset: 0 }, Payloads::of(&header))?;
+        Ok(())
     }
 
     fn atomic(&mut self, rkey: u32, address: u64, operation: Atomic) -> Result<u64, MemoryError> {
@@ -413,9 +377,8 @@ impl Memory for Host<'_, '_> {
     fn flush(&mut self, rkey: u32, address: u64, length: u32, flush: Flush) -> Result<(), Denied> {
         let Resources { memory, access, .. } = &mut *self.pass.resources;
         // No region can have the right to persistence.
-        if flush.placement != FLUSH_GLOBAL || !access.contains(Access::FLUSH_GLOBAL) {
-            return Err(Denied);
-        }
+        ensure(flush.placement == FLUSH_GLOBAL, Denied)?;
+        ensure(access.contains(Access::FLUSH_GLOBAL), Denied)?;
         if flush.level == FLUSH_WHOLE_REGION {
             memory.check_remote_object(rkey, Access::FLUSH_GLOBAL)?;
         } else {
@@ -445,65 +408,44 @@ impl Link for Host<'_, '_> {
             // A receive's CQE comes before its ACK.
             self.pass.publish();
         }
-        let Pass {
-            qp,
-            resources,
-            transmitter,
-            broken,
-            ..
-        } = &mut *self.pass;
-        let Resources {
-            sends,
-            memory,
-            address,
-            is_oversized,
-            ..
-        } = &mut **resources;
+        let pass = &mut *self.pass;
+        let Resources { sends, memory, .. } = pass.resources;
+        let (sends, rules) = (&*sends, &mut pass.rules);
         let detail = match payload {
             Payload::Request { slot, .. } => sends.get(slot).map(|wqe| &wqe.detail),
             _ => None,
         };
-        let destination = match (detail, address.as_ref()) {
+        let to = match (detail, pass.resources.address.as_ref()) {
             (Some(Detail::Destination(address)), _) => Some((address, true)),
             (_, address) => address.map(|address| (address, false)),
         };
-        let destination = Pass::ensure(broken, destination, "a QP that sends has a peer")
-            .map_err(|Denied| TransmitError::Memory(MemoryError::Denied))?;
+        let to = rules.check(to, "a QP that sends has a peer");
+        let to = to.map_err(|Denied| TransmitError::Memory(MemoryError::Denied))?;
         let length = payload.length();
-        let outcome = transmitter.add(
-            destination,
-            header,
-            length as usize,
-            count,
-            |rooms, count| {
-                let cursor = Cursor::new(rooms, length as usize, count);
-                match payload {
-                    Payload::Request {
-                        slot,
-                        offset,
-                        length: 1..,
-                    } => {
-                        let copied = sends.with_buffers(slot, |sges| {
-                            memory.copy_list(memory.pd, sges, offset, cursor)
-                        });
-                        Pass::ensure(broken, copied, WQES_STAY)?
-                    }
-                    Payload::Remote { rkey, address, .. } => {
-                        remote::read(header.code.position().starts(), || {
-                            memory.copy_remote(rkey, address, cursor)
-                        })
-                    }
-                    _ => Ok(1),
+        let fill = |rooms: Rooms<'_>, count| {
+            let cursor = Cursor::new(rooms, length as usize, count);
+            match payload {
+                Payload::Request { slot, offset, .. } if length > 0 => {
+                    let copy = |sges: Sges<'_>| memory.copy_list(memory.pd, sges, offset, cursor);
+                    rules.check(sends.with_buffers(slot, copy), WQES_STAY)?
                 }
-            },
-        );
-        let taken = match outcome {
-            // The MTU has shrunk, and may grow again. Until then this is a loss.
-            Err(TransmitError::TooLong) if !*is_oversized => 1,
-            _ => outcome?,
+                Payload::Remote { rkey, address, .. } => {
+                    let is_first = header.code.position().starts();
+                    remote::read(is_first, || memory.copy_remote(rkey, address, cursor))
+                }
+                _ => Ok(1),
+            }
         };
-        qp.reporter()
-            .trace_run(trace::send, qp.number, header, length, taken);
+        let taken = match pass
+            .transmitter
+            .add(to, header, length as usize, count, fill)
+        {
+            // The MTU has shrunk, and may grow again. Until then this is a loss.
+            Err(TransmitError::TooLong) if !pass.resources.is_oversized => 1,
+            outcome => outcome?,
+        };
+        let (reporter, number) = (pass.qp.reporter(), pass.qp.number);
+        reporter.trace_run(trace::send, number, header, length, taken);
         Ok(taken)
     }
 
@@ -519,10 +461,9 @@ impl Observer for Host<'_, '_> {
     }
 
     fn resent(&mut self, header: &Header, payload: Payload, count: u32) {
-        let qp = self.pass.qp;
-        qp.reporter().add(Counter::ResentPackets, count);
-        qp.reporter()
-            .trace_run(trace::resend, qp.number, header, payload.length(), count);
+        let (reporter, number) = (self.pass.qp.reporter(), self.pass.qp.number);
+        reporter.add(Counter::ResentPackets, count);
+        reporter.trace_run(trace::resend, number, header, payload.length(), count);
     }
 
     fn datagram_too_long(&mut self, length: u32, limit: Mtu) {

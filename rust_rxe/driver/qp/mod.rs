@@ -47,7 +47,7 @@ use super::{
     table::{
         filled,
         Quota, //
-    },
+    }, //
 };
 use crate::abstractions::{
     context::BottomHalvesOff,
@@ -55,12 +55,9 @@ use crate::abstractions::{
         Access,
         QpEvents,
         QpState, //
-    },
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
+    }, //
 };
+use crate::driver::prelude::*;
 use crate::transport::{
     QueuePair,
     SendSlot,
@@ -72,16 +69,6 @@ use core::mem::MaybeUninit;
 use errands::Errands;
 use held::Held;
 use host::Resources;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-};
 
 /// What a QP is built from.
 pub(crate) struct Parts {
@@ -158,15 +145,8 @@ impl Locked<'_> {
 impl Qp {
     /// Creates one, which has to be [destroyed](Self::destroy) to be freed.
     pub(crate) fn new(parts: Parts) -> Result<Arc<Self>> {
-        let Parts {
-            number,
-            service,
-            endpoint,
-            network,
-            workspaces,
-            cqs: [send_cq, receive_cq],
-            ..
-        } = parts;
+        let (number, service, endpoint) = (parts.number, parts.service, parts.endpoint);
+        let (network, [send_cq, receive_cq]) = (parts.network, parts.cqs);
         let (task, reporter) = (endpoint.task.clone(), endpoint.port.reporter.clone());
         let errands = Errands::new(number, parts.events, task.clone(), reporter, parts.queues)?;
         let egress = Egress::new(&network, &endpoint, number, service == Service::Reliable)?;
@@ -189,7 +169,7 @@ impl Qp {
             number,
             endpoint,
             network,
-            workspaces,
+            workspaces: parts.workspaces,
             send_cq,
             receive_cq,
             errands,
@@ -197,13 +177,12 @@ impl Qp {
             engine <- new_spinlock_bh!(Some(engine)),
         });
         let qp = Arc::pin_init(qp, GFP_KERNEL_ACCOUNT)?;
-        let attached = qp
-            .send_cq
-            .attach(number, &task)
-            .and_then(|()| qp.receive_cq.attach(number, &task));
-        attached
-            .and_then(|()| task.start(qp.clone()))
-            .inspect_err(|_| qp.destroy())?;
+        let start = || {
+            qp.send_cq.attach(number, &task)?;
+            qp.receive_cq.attach(number, &task)?;
+            task.start(qp.clone())
+        };
+        start().inspect_err(|_| qp.destroy())?;
         Ok(qp)
     }
 
@@ -215,18 +194,15 @@ impl Qp {
         resources: Resources,
         egress: KBox<Egress>,
     ) -> KBox<Engine> {
-        let protocol = QueuePair::new(service, number, slots, KVVec::new());
-        KBox::write(
-            room,
-            Engine {
-                protocol,
-                resources,
-                egress,
-                is_faulting: false,
-                has_seen_unmarked: false,
-                failed_at: None,
-            },
-        )
+        let engine = Engine {
+            protocol: QueuePair::new(service, number, slots, KVVec::new()),
+            resources,
+            egress,
+            is_faulting: false,
+            has_seen_unmarked: false,
+            failed_at: None,
+        };
+        KBox::write(room, engine)
     }
 
     #[inline]
@@ -295,11 +271,9 @@ impl Runnable for Qp {
     fn pass(&self) -> Outcome {
         // The process hears of its CQEs before the softirqs that the pass has raised.
         let _softirqs = BottomHalvesOff::new();
-        let done = self
-            .engine
-            .lock()
-            .as_deref_mut()
-            .map(|engine| engine.pass(self));
+        let mut engine = self.engine.lock();
+        let done = engine.as_deref_mut().map(|engine| engine.pass(self));
+        drop(engine);
         let (outcome, notifications) = done.unwrap_or_default();
         self.notify(notifications);
         outcome

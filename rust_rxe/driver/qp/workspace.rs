@@ -2,18 +2,10 @@
 
 //! What a pass needs only while it lasts, and so borrows from its CPU.
 
-use crate::abstractions::{
-    net::PagePool,
-    sync::{
-        new_spinlock_bh,
-        PerCpu,
-        SpinLockBh, //
-    },
-};
-use crate::driver::uapi::Cqe;
-use kernel::{
+use crate::abstractions::net::PagePool;
+use crate::driver::{
     prelude::*,
-    sync::Arc, //
+    uapi::Cqe, //
 };
 
 /// The CQEs of a process that share one hold of their CQ's lock, which keeps interrupts off.
@@ -30,10 +22,8 @@ pub(crate) type Workspaces = PerCpu<Pin<KBox<SpinLockBh<Workspace>>>>;
 
 pub(crate) fn workspaces() -> Result<Arc<Workspaces>> {
     let all = PerCpu::new(|| {
-        let (pages, cqes) = (
-            PagePool::default(),
-            KVec::with_capacity(CQE_BATCH, GFP_KERNEL)?,
-        );
+        let pages = PagePool::default();
+        let cqes = KVec::with_capacity(CQE_BATCH, GFP_KERNEL)?;
         KBox::pin_init(new_spinlock_bh!(Workspace { pages, cqes }), GFP_KERNEL)
     });
     Ok(Arc::new(all?, GFP_KERNEL)?)

@@ -2,21 +2,10 @@
 
 //! A process's address handles (AHs), by the numbers that its send rings name them by.
 
-use crate::abstractions::{
-    rdma::Address,
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
-};
-use crate::driver::table::next_serial;
-use kernel::{
+use crate::abstractions::rdma::Address;
+use crate::driver::{
     prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNodeReservation, //
-    },
-    sync::Arc, //
+    table::next_serial, //
 };
 
 /// The address handles of one PD.

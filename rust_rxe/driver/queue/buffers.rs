@@ -9,9 +9,10 @@ use crate::abstractions::{
         Limits,
         Sge,
         Ticket, //
-    },
+    }, //
 };
 use crate::driver::{
+    prelude::*,
     table::filled,
     uapi::{
         layout::{
@@ -20,10 +21,9 @@ use crate::driver::{
         },
         Tail,
         SGE_SIZE, //
-    },
+    }, //
 };
 use core::ops::Range;
-use kernel::prelude::*;
 
 /// Where a WQE's buffers are described.
 #[derive(Clone, Copy, Default)]
@@ -53,15 +53,11 @@ impl<'a> Iterator for Sges<'a> {
             Self::List(list) => {
                 let bytes: &[u8; SGE_SIZE as usize];
                 (bytes, *list) = list.split_first_chunk()?;
-                let layout::Sge {
-                    addr: address,
-                    length,
-                    lkey: key,
-                } = Plain::read(bytes);
+                let sge = layout::Sge::read(bytes);
                 Some(Sge::Keyed {
-                    address,
-                    length,
-                    key,
+                    address: sge.addr,
+                    length: sge.length,
+                    key: sge.lkey,
                 })
             }
             Self::Kernel(buffers) => buffers.next(),
@@ -97,19 +93,17 @@ impl Tails {
     ) -> Option<(Place, u64)> {
         // CAST: The limits are far below 64 KiB.
         let size = match tail {
-            Tail::Inline(length) => (length <= self.limits.max_inline).then_some(length),
-            Tail::List(count) => {
-                (count <= self.limits.max_sges).then(|| count.wrapping_mul(SGE_SIZE))
-            }
-        }? as u16;
+            Tail::Inline(length) if length <= self.limits.max_inline => length,
+            Tail::List(count) if count <= self.limits.max_sges => count.wrapping_mul(SGE_SIZE),
+            _ => return None,
+        } as u16;
         let range = self.range(slot, size);
         let copy = self.bytes.get_mut(range)?;
         if source.map_or(0, |source| source.read(copy)) != copy.len() {
             return None;
         }
-        let lengths = copy
-            .chunks_exact(SGE_SIZE as usize)
-            .map(|sge| u64::from(layout::Sge::read(sge).length));
+        let list = copy.chunks_exact(SGE_SIZE as usize).map(layout::Sge::read);
+        let lengths = list.map(|sge| u64::from(sge.length));
         Some(match tail {
             Tail::Inline(_) => (Place::Inline(size), size.into()),
             Tail::List(_) => (Place::List(size), lengths.sum()),

@@ -3,26 +3,18 @@
 //! Completion queues (CQs).
 
 use super::Ring;
-use crate::abstractions::{
-    compat::{
-        atomic::AtomicFlag,
-        lock::{
-            new_spinlock_irq,
-            SpinLockIrq, //
-        },
+use crate::abstractions::rdma::{
+    consumer::{
+        CompleteError,
+        Completion,
+        KernelCq,
+        Network,
+        WorkQueue, //
     },
-    rdma::{
-        consumer::{
-            CompleteError,
-            Completion,
-            KernelCq,
-            Network,
-            WorkQueue, //
-        },
-        CqEvents, //
-    },
+    CqEvents, //
 };
 use crate::driver::{
+    prelude::*,
     sched::{
         Task,
         Workqueues, //
@@ -30,23 +22,6 @@ use crate::driver::{
     uapi::Cqe, //
 };
 use crate::wire::Qpn;
-use kernel::{
-    impl_has_work, new_mutex, new_work,
-    prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNode, //
-    },
-    sync::{
-        atomic::Relaxed,
-        Arc,
-        Mutex, //
-    },
-    workqueue::{
-        Work,
-        WorkItem, //
-    },
-};
 
 /// What the consumer wants an event for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -151,11 +126,8 @@ impl Cq {
         let state = &mut *self.state.lock();
         let mut is_due = false;
         for cqe in cqes.iter().take_while(|_| !self.has_overflowed()) {
-            match state
-                .ring
-                .as_mut()
-                .and_then(|ring| ring.push(&cqe.encode(qp)))
-            {
+            let ring = state.ring.as_mut();
+            match ring.and_then(|ring| ring.push(&cqe.encode(qp))) {
                 Some(()) => is_due |= state.note(cqe),
                 None => self.overflow(),
             }
@@ -202,12 +174,11 @@ impl Cq {
 
     /// Asks for an event. Works in any context.
     pub(crate) fn arm(&self, solicited_only: bool) {
-        let mut state = self.state.lock();
-        state.armed = state.armed.max(if solicited_only {
-            Armed::Solicited
-        } else {
-            Armed::Anything
-        });
+        let armed = &mut self.state.lock().armed;
+        match solicited_only {
+            true => *armed = Armed::Solicited.max(*armed),
+            false => *armed = Armed::Anything,
+        }
     }
 
     /// If it is a process's and empty, a number that changes with each entry.
@@ -229,27 +200,12 @@ impl Cq {
         let ring = self.state.lock().ring.take();
         drop((ring, self.kernel.as_ref().map(|kernel| kernel.allocate(0))));
     }
-}
 
-impl_has_work! {
-    impl HasWork<Self, COMPLETION> for Cq { self.completion }
-    impl HasWork<Self, OVERFLOW> for Cq { self.overflow }
-}
-
-impl WorkItem<COMPLETION> for Cq {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.notify();
-    }
-}
-
-impl WorkItem<OVERFLOW> for Cq {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.events.error();
+    fn report_overflow(&self) {
+        self.events.error();
         // A QP looks at its CQs in each pass.
-        this.users.lock().values().for_each(Task::kick_later);
+        self.users.lock().values().for_each(Task::kick_later);
     }
 }
+
+work_items!(Cq: completion = COMPLETION => Cq::notify, overflow = OVERFLOW => Cq::report_overflow);

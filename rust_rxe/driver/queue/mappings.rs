@@ -2,27 +2,15 @@
 
 //! The rings that a process may map through its handle on a device.
 
-use crate::abstractions::{
-    memory::{
-        MappingRequest,
-        Shared, //
-    },
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
+use crate::abstractions::memory::{
+    MappingRequest,
+    Shared, //
 };
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNodeReservation, //
-    },
-    sync::Arc, //
-};
+use crate::driver::prelude::*;
+use kernel::page::PAGE_SIZE;
 
 /// The core's own table of this kind has an entry for every page, and searches it linearly.
+#[derive(Default)]
 struct Offers {
     by_offset: RBTree<u64, Arc<Shared>>,
     last_offset: u64,
@@ -37,24 +25,16 @@ impl Mappings {
         let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
         let mut offers = self.0.lock();
         // Only the first page of a mapping is looked up, so ranges may overlap.
-        let offset = offers
-            .last_offset
-            .checked_add(PAGE_SIZE as u64)
-            .ok_or(ENOMEM)?;
+        let next = offers.last_offset.checked_add(PAGE_SIZE as u64);
+        let offset = next.ok_or(ENOMEM)?;
         offers.last_offset = offset;
         offers.by_offset.insert(node.into_node(offset, memory));
-        Ok(Offer {
-            offers: self.0.clone(),
-            offset,
-        })
+        let offers = self.0.clone();
+        Ok(Offer { offers, offset })
     }
 
     pub(crate) fn new() -> Result<Self> {
-        let offers = Offers {
-            by_offset: RBTree::new(),
-            last_offset: 0,
-        };
-        Arc::pin_init(new_spinlock_bh!(offers), GFP_KERNEL_ACCOUNT).map(Self)
+        Arc::pin_init(new_spinlock_bh!(Offers::default()), GFP_KERNEL_ACCOUNT).map(Self)
     }
 
     pub(crate) fn map(&self, request: MappingRequest<'_>) -> Result {
@@ -78,7 +58,7 @@ impl Offer {
 
 impl Drop for Offer {
     fn drop(&mut self) {
-        let node = self.offers.lock().by_offset.remove_node(&self.offset);
-        drop(node);
+        // The memory is dropped outside the lock.
+        let _node = self.offers.lock().by_offset.remove_node(&self.offset);
     }
 }

@@ -11,6 +11,7 @@ mod ring;
 mod send;
 
 pub(crate) use addresses::AddressBook;
+pub(crate) use buffers::Sges;
 pub(crate) use cq::Cq;
 pub(crate) use mappings::Mappings;
 pub(crate) use receive::{
@@ -26,5 +27,7 @@ pub(crate) use ring::{
 pub(crate) use send::{
     from_kernel,
     Detail,
-    SendQueue, //
+    SendQueue,
+    SendRing,
+    Source, //
 };

@@ -12,21 +12,16 @@ use super::{
     Mappings,
     Ring, //
 };
-use crate::abstractions::{
-    rdma::{
-        consumer::{
-            Limits,
-            Posted,
-            WorkQueue, //
-        },
-        SrqEvents, //
+use crate::abstractions::rdma::{
+    consumer::{
+        Limits,
+        Posted,
+        WorkQueue, //
     },
-    sync::{
-        new_spinlock_bh,
-        SpinLockBh, //
-    },
+    SrqEvents, //
 };
 use crate::driver::{
+    prelude::*,
     sched::Workqueues,
     uapi::{
         layout::{
@@ -34,19 +29,10 @@ use crate::driver::{
             ReceiveEntry, //
         },
         Tail, //
-    },
+    }, //
 };
 use crate::transport::Denied;
 use core::mem;
-use kernel::{
-    impl_has_work, new_work,
-    prelude::*,
-    sync::Arc,
-    workqueue::{
-        Work,
-        WorkItem, //
-    },
-};
 
 /// Where a QP's receives come from.
 pub(crate) enum ReceiveRing {
@@ -59,12 +45,8 @@ pub(crate) enum ReceiveRing {
 impl ReceiveRing {
     /// A ring for a process's receives.
     pub(crate) fn create(mappings: &Mappings, entries: u32, limits: Limits) -> Result<Ring> {
-        Ring::new(
-            mappings,
-            End::Consumer,
-            entries,
-            size_of::<ReceiveEntry>().saturating_add(limits.stride()),
-        )
+        let size = size_of::<ReceiveEntry>().saturating_add(limits.stride());
+        Ring::new(mappings, End::Consumer, entries, size)
     }
 }
 
@@ -84,11 +66,10 @@ impl ReceiveQueue {
         kernel: Option<Arc<WorkQueue<()>>>,
         limits: Limits,
     ) -> Result<Self> {
-        let tails = Tails::new(kernel.is_none().into(), limits)?;
         Ok(Self {
+            tails: Tails::new(kernel.is_none().into(), limits)?,
             ring,
             kernel,
-            tails,
             buffers: Place::Nowhere,
             id: 0,
         })
@@ -107,12 +88,11 @@ impl ReceiveQueue {
                 return Some(Some((Place::Kernel(ticket), length)));
             }
             let ring = ring?;
-            let (source, mut copy) = (ring.peek(0)?, [0; size_of::<ReceiveEntry>()]);
-            source.read(&mut copy);
+            let source = ring.peek(0)?;
+            let copy: [u8; size_of::<ReceiveEntry>()] = source.first()?;
             let entry = ReceiveEntry::read(&copy);
-            let buffers =
-                self.tails
-                    .copy(0, Tail::List(entry.dma.num_sge), source.skip(copy.len()));
+            let tail = Tail::List(entry.dma.num_sge);
+            let buffers = self.tails.copy(0, tail, source.skip(copy.len()));
             self.id = entry.wr_id;
             ring.advance(1);
             Some(buffers)
@@ -124,11 +104,8 @@ impl ReceiveQueue {
         }?;
         self.buffers = buffers.map_or(Place::Nowhere, |(place, _)| place);
         // No message is as long as the limit.
-        Some(
-            buffers
-                .map(|(_, length)| u32::try_from(length).unwrap_or(u32::MAX))
-                .ok_or(Denied),
-        )
+        let length = buffers.map(|(_, length)| u32::try_from(length).unwrap_or(u32::MAX));
+        Some(length.ok_or(Denied))
     }
 
     /// Lends `access` the buffers of the current receive.
@@ -228,17 +205,11 @@ impl Srq {
         }
         Some(receive)
     }
-}
 
-impl_has_work! {
-    impl HasWork<Self> for Srq { self.limit_event }
-}
-
-impl WorkItem for Srq {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let pending = mem::take(&mut this.state.lock().pending_events);
-        (0..pending).for_each(|_| this.events.limit_reached());
+    fn report_limit(&self) {
+        let pending = mem::take(&mut self.state.lock().pending_events);
+        (0..pending).for_each(|_| self.events.limit_reached());
     }
 }
+
+work_items!(Srq: limit_event = 0 => Srq::report_limit);

@@ -77,13 +77,6 @@ impl Slots {
     }
 }
 
-/// The entries that a ring had at one moment.
-struct Snapshot {
-    slots: Slots,
-    first: u32,
-    count: u32,
-}
-
 /// A ring shared with a process.
 pub(crate) struct Ring {
     slots: Slots,
@@ -96,26 +89,14 @@ pub(crate) struct Ring {
 
 impl Ring {
     /// Creates a ring for at least `entries` of `entry_size` bytes.
-    pub(crate) fn new(
-        mappings: &Mappings,
-        end: End,
-        entries: u32,
-        entry_size: usize,
-    ) -> Result<Self> {
+    pub(crate) fn new(maps: &Mappings, end: End, entries: u32, entry_size: usize) -> Result<Self> {
         // One slot stays unused.
-        let count = entries
-            .max(1)
-            .checked_add(1)
-            .and_then(u32::checked_next_power_of_two)
-            .ok_or(EINVAL)?;
+        let count = entries.max(1).checked_add(1).ok_or(EINVAL)?;
+        let count = count.checked_next_power_of_two().ok_or(EINVAL)?;
         let slot_size = entry_size.checked_next_power_of_two().ok_or(EINVAL)?;
-        let size = slot_size
-            .checked_mul(count as usize)
-            .and_then(|size| size.checked_add(SLOTS));
-        let size = size
-            .filter(|&size| u32::try_from(size).is_ok())
-            .ok_or(EINVAL)?;
-
+        let size = slot_size.checked_mul(count as usize).ok_or(EINVAL)?;
+        let size = size.checked_add(SLOTS).ok_or(EINVAL)?;
+        u32::try_from(size).map_err(|_| EINVAL)?;
         let memory = Arc::new(Shared::new(size)?, GFP_KERNEL_ACCOUNT)?;
         let slots = Slots {
             memory,
@@ -125,7 +106,7 @@ impl Ring {
         slots.store(offset_of!(RingHeader, log2_elem_size), slots.log2_size);
         slots.store(offset_of!(RingHeader, index_mask), slots.mask);
         Ok(Self {
-            offer: mappings.offer(slots.memory.clone())?,
+            offer: maps.offer(slots.memory.clone())?,
             slots,
             end,
             own_index: 0,
@@ -136,10 +117,9 @@ impl Ring {
     /// Where the process maps the ring.
     pub(crate) fn mapping(&self) -> Mapping {
         // CAST: `new` checked the size.
-        let (offset, size) = (self.offer.offset(), self.slots.memory.size() as u32);
         Mapping {
-            offset,
-            size,
+            offset: self.offer.offset(),
+            size: self.slots.memory.size() as u32,
             pad: 0,
         }
     }
@@ -175,12 +155,10 @@ impl Ring {
     /// Shows the process our index.
     #[inline]
     pub(crate) fn publish(&self) {
-        let offset = if self.end == End::Producer {
-            PRODUCER
-        } else {
-            CONSUMER
-        };
-        self.slots.store(offset, self.own_index);
+        match self.end {
+            End::Producer => self.slots.store(PRODUCER, self.own_index),
+            End::Consumer => self.slots.store(CONSUMER, self.own_index),
+        }
     }
 
     /// As the consumer, drops every entry.
@@ -196,9 +174,8 @@ impl Ring {
         if self.known <= skip {
             self.known = self.len();
         }
-        self.slots
-            .slot(self.own_index.wrapping_add(skip))
-            .filter(|_| skip < self.known)
+        let index = self.own_index.wrapping_add(skip);
+        self.slots.slot(index).filter(|_| skip < self.known)
     }
 
     /// As the producer, adds an entry, if there is room.
@@ -207,23 +184,20 @@ impl Ring {
         if self.known == 0 {
             self.known = self.capacity().wrapping_sub(self.len());
         }
-        self.slots
-            .slot(self.own_index)
-            .filter(|_| self.known > 0)?
-            .write(entry);
+        let slot = self.slots.slot(self.own_index);
+        slot.filter(|_| self.known > 0)?.write(entry);
         self.advance(1);
         Some(())
     }
 
-    fn copy(&self, from: &Snapshot, positions: Range<u32>) -> Result {
+    /// Copies the entries at `positions` after `first` to those positions of this ring.
+    fn copy(&self, from: &Slots, first: u32, positions: Range<u32>) -> Result {
         // The slots of the receive ring with the most SGEs.
         let mut buffer = [0; 1024];
         let entry = buffer.get_mut(..1 << self.slots.log2_size).ok_or(EINVAL)?;
         for position in positions {
-            from.slots
-                .slot(from.first.wrapping_add(position))
-                .ok_or(EINVAL)?
-                .read(entry);
+            let source = from.slot(first.wrapping_add(position));
+            source.ok_or(EINVAL)?.read(entry);
             self.slots.slot(position).ok_or(EINVAL)?.write(entry);
         }
         Ok(())
@@ -239,34 +213,30 @@ impl Ring {
         let mut snapshot = None;
         with_old(&mut |old| {
             // The process's index is read once, or it could choose how much is left to the lock.
-            let (first, producer) = old.indices();
-            let count = old.slots.distance(first, producer);
-            snapshot = Some(Snapshot {
-                slots: old.slots.clone(),
-                first,
-                count,
-            });
+            snapshot = Some((old.slots.clone(), old.indices()));
             Ok(())
         })?;
-        let snapshot = snapshot
-            .filter(|snapshot| snapshot.count <= limit)
-            .ok_or(EINVAL)?;
-        self.copy(&snapshot, 0..snapshot.count)?;
+        let (slots, (first, end)) = snapshot.ok_or(EINVAL)?;
+        let count = slots.distance(first, end);
+        if count > limit {
+            return Err(EINVAL);
+        }
+        self.copy(&slots, first, 0..count)?;
 
         with_old(&mut |old| {
-            if !Arc::ptr_eq(&old.slots.memory, &snapshot.slots.memory) {
+            if !Arc::ptr_eq(&old.slots.memory, &slots.memory) {
                 return Err(EBUSY);
             }
             // The provider holds its own end still, so only ours has moved meanwhile.
-            let moved = old.slots.distance(snapshot.first, old.own_index);
+            let moved = old.slots.distance(first, old.own_index);
             let (consumer, producer) = match self.end {
                 End::Producer => (0, moved),
-                End::Consumer => (moved, snapshot.count),
+                End::Consumer => (moved, count),
             };
             if moved > self.capacity() {
                 return Err(EINVAL);
             }
-            self.copy(&snapshot, snapshot.count..producer)?;
+            self.copy(&slots, first, count..producer)?;
             self.slots.store(CONSUMER, consumer);
             self.slots.store(PRODUCER, producer);
             self.own_index = moved;

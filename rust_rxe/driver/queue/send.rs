@@ -25,6 +25,7 @@ use crate::abstractions::rdma::{
     Address, //
 };
 use crate::driver::{
+    prelude::*,
     table::filled,
     uapi::{
         layout::{
@@ -33,7 +34,7 @@ use crate::driver::{
         },
         Operands,
         SendFields, //
-    },
+    }, //
 };
 use crate::transport::{
     Bind,
@@ -42,10 +43,6 @@ use crate::transport::{
     SendWqe,
     Service,
     Status, //
-};
-use kernel::{
-    prelude::*,
-    sync::Arc, //
 };
 
 /// What the driver must remember of a WQE, beside what the transport does.
@@ -72,54 +69,61 @@ pub(crate) struct Fetched {
 
 /// What a kernel consumer's request has in common with a ring's entry, and the rest.
 pub(crate) fn from_kernel(work: &SendWork) -> (SendFields, Detail) {
-    let (operands, detail) = match work.operands {
-        consumer::Operands::None => (Operands::None, Detail::None),
-        consumer::Operands::Remote {
-            address,
-            key: rkey,
-            compare_add,
-            swap,
-        } => (
-            Operands::Remote {
-                remote: Remote { rkey, address },
-                compare_add,
-                swap,
-            },
-            Detail::None,
-        ),
-        consumer::Operands::Datagram {
-            address,
-            qp: destination,
-            qkey,
-        } => (
-            Operands::Datagram { destination, qkey },
-            Detail::Destination(address),
-        ),
-        consumer::Operands::Register(registration) => (
-            Operands::Register(WC_REG_MR),
-            Detail::Register(registration),
-        ),
+    let mut detail = Detail::None;
+    let operands = match work.operands {
+        consumer::Operands::None => Operands::None,
+        consumer::Operands::Remote(address, rkey, [compare_add, swap]) => {
+            Operands::Remote(Remote { rkey, address }, compare_add, swap)
+        }
+        consumer::Operands::Datagram { address, qp, qkey } => {
+            detail = Detail::Destination(address);
+            Operands::Datagram(qp, qkey)
+        }
+        consumer::Operands::Register(registration) => {
+            detail = Detail::Register(registration);
+            Operands::Register(WC_REG_MR)
+        }
     };
-    (
-        SendFields {
-            opcode: work.opcode,
-            flags: work.send_flags,
-            extra: work.ex,
-            operands,
-        },
-        detail,
-    )
+    let fields = SendFields {
+        opcode: work.opcode,
+        flags: work.send_flags,
+        extra: work.ex,
+        operands,
+    };
+    (fields, detail)
 }
 
-enum Source {
-    User {
-        ring: Ring,
-        /// Entries stay in the ring until they complete, which is how the provider knows that the
-        /// queue is full. This many have been fetched.
-        fetched: u32,
-        tails: Tails,
+/// A process's send ring.
+pub(crate) struct SendRing {
+    pub(crate) ring: Ring,
+    /// Entries stay in the ring until they complete, which is how the provider knows that the queue
+    /// is full. This many have been fetched.
+    fetched: u32,
+    tails: Tails,
+    addresses: AddressBook,
+}
+
+impl SendRing {
+    /// For `entries` WQEs, of which a QP works on `slots` at once.
+    pub(crate) fn new(
+        mappings: &Mappings,
         addresses: AddressBook,
-    },
+        (entries, slots): (u32, u32),
+        limits: Limits,
+    ) -> Result<Self> {
+        let size = size_of::<SendEntry>().saturating_add(limits.stride());
+        Ok(Self {
+            ring: Ring::new(mappings, End::Consumer, entries, size)?,
+            fetched: 0,
+            tails: Tails::new(slots, limits)?,
+            addresses,
+        })
+    }
+}
+
+/// Where a QP's send WQEs come from.
+pub(crate) enum Source {
+    User(SendRing),
     Kernel(Arc<WorkQueue<SendWork>>),
 }
 
@@ -132,45 +136,12 @@ pub(crate) struct SendQueue {
 }
 
 impl SendQueue {
-    /// The ring of a process's queue.
-    pub(crate) fn ring(mappings: &Mappings, entries: u32, limits: Limits) -> Result<Ring> {
-        Ring::new(
-            mappings,
-            End::Consumer,
-            entries,
-            size_of::<SendEntry>().saturating_add(limits.stride()),
-        )
-    }
-
-    pub(crate) fn for_user(
-        ring: Ring,
-        addresses: AddressBook,
-        slots: u32,
-        limits: Limits,
-        service: Service,
-        signal_all: bool,
-    ) -> Result<Self> {
-        let source = Source::User {
-            ring,
-            fetched: 0,
-            tails: Tails::new(slots, limits)?,
-            addresses,
-        };
-        Ok(Self {
-            slots: filled(slots as usize, Fetched::default)?,
-            source,
-            service,
-            signal_all,
-        })
-    }
-
-    pub(crate) fn for_kernel(
-        queue: Arc<WorkQueue<SendWork>>,
+    pub(crate) fn new(
+        source: Source,
         slots: u32,
         service: Service,
         signal_all: bool,
     ) -> Result<Self> {
-        let source = Source::Kernel(queue);
         Ok(Self {
             slots: filled(slots as usize, Fetched::default)?,
             source,
@@ -190,32 +161,23 @@ impl SendQueue {
                 (fields, detail) = from_kernel(&work);
                 (id, buffers) = (0, Some((Place::Kernel(ticket), length)));
             }
-            Source::User {
-                ring,
-                fetched,
-                tails,
-                addresses,
-            } => {
-                let source = ring.peek(*fetched)?;
-                *fetched = fetched.wrapping_add(1);
-                let mut copy = [0; size_of::<SendEntry>()];
-                source.read(&mut copy);
+            Source::User(user) => {
+                let source = user.ring.peek(user.fetched)?;
+                let copy: [u8; size_of::<SendEntry>()] = source.first()?;
+                user.fetched = user.fetched.wrapping_add(1);
                 let entry = SendEntry::read(&copy);
                 (id, fields) = (entry.wr_id, entry.fields(self.service));
-                buffers = tails.copy(slot, entry.tail(), source.skip(copy.len()));
-                let address = is_datagram.then(|| addresses.get(entry.address_handle()));
+                buffers = user.tails.copy(slot, entry.tail(), source.skip(copy.len()));
+                let address = is_datagram.then(|| user.addresses.get(entry.address_handle()));
                 detail = address.flatten().map_or(Detail::None, Detail::Destination);
             }
         }
         let has_destination = !is_datagram || matches!(detail, Detail::Destination(_));
-        let length = buffers
-            .filter(|_| has_destination)
-            .map(|(_, length)| length);
-        let (wqe, opcode) = fields.wqe(
-            self.service,
-            length.ok_or(Status::LocalOperation),
-            self.signal_all,
-        );
+        let length = match buffers {
+            Some((_, length)) if has_destination => Ok(length),
+            _ => Err(Status::LocalOperation),
+        };
+        let (wqe, opcode) = fields.wqe(self.service, length, self.signal_all);
         *self.slots.get_mut(slot)? = Fetched {
             id,
             opcode,
@@ -246,7 +208,7 @@ impl SendQueue {
             (Source::Kernel(queue), Place::Kernel(ticket)) => {
                 queue.with_buffers(ticket, |buffers| access(Sges::Kernel(buffers)))
             }
-            (Source::User { tails, .. }, place) => tails.sges(slot, place).map(access),
+            (Source::User(user), place) => user.tails.sges(slot, place).map(access),
             _ => None,
         }
     }
@@ -271,9 +233,9 @@ impl SendQueue {
     pub(crate) fn retire(&mut self) -> Option<&WorkQueue<SendWork>> {
         match &mut self.source {
             Source::Kernel(queue) => return Some(queue),
-            Source::User { ring, fetched, .. } => {
-                *fetched = fetched.wrapping_sub(1);
-                ring.advance(1);
+            Source::User(user) => {
+                user.fetched = user.fetched.wrapping_sub(1);
+                user.ring.advance(1);
             }
         }
         None
@@ -281,16 +243,16 @@ impl SendQueue {
 
     /// Shows a process the room that retired WQEs have made.
     pub(crate) fn publish(&self) {
-        if let Source::User { ring, .. } = &self.source {
-            ring.publish();
+        if let Source::User(user) = &self.source {
+            user.ring.publish();
         }
     }
 
     /// Drops every WQE of a process.
     pub(crate) fn clear(&mut self) {
-        if let Source::User { ring, fetched, .. } = &mut self.source {
-            *fetched = 0;
-            ring.clear();
+        if let Source::User(user) = &mut self.source {
+            user.fetched = 0;
+            user.ring.clear();
         }
     }
 }

@@ -8,9 +8,11 @@ use crate::abstractions::net::{
     NamespaceId,
     BLOCK_SIZE, //
 };
-use crate::driver::table::Quota;
+use crate::driver::{
+    prelude::*,
+    table::Quota, //
+};
 use crate::transport::Counter;
-use kernel::sync::Arc;
 
 /// The most memory that one inbox may tie up. It is above the transport's largest window.
 const MAX_MEMORY: u32 = 8 << 20;
@@ -86,20 +88,17 @@ impl Inbox {
             0
         };
         if (self.memory >= MAX_MEMORY && !is_stalled) || !self.quota.reserve(charge) {
-            let counter = if self.is_stalled {
-                Counter::PageFaultDrops
-            } else {
-                Counter::BacklogFull
-            };
-            return Err((batch, counter));
+            return Err(match self.is_stalled {
+                true => (batch, Counter::PageFaultDrops),
+                false => (batch, Counter::BacklogFull),
+            });
         }
         self.memory = self.memory.wrapping_add(memory);
+        let note = (batch.origin, charge);
         if is_stalled {
-            self.batches
-                .push_front(batch.datagrams, (batch.origin, charge));
+            self.batches.push_front(batch.datagrams, note);
         } else {
-            self.batches
-                .push_back(batch.datagrams, (batch.origin, charge));
+            self.batches.push_back(batch.datagrams, note);
         }
         Ok(())
     }

@@ -22,10 +22,6 @@ pub(crate) use schedule::{
 
 use super::table::Quota;
 use crate::abstractions::{
-    compat::lock::{
-        new_spinlock_irq,
-        SpinLockIrq, //
-    },
     context::{
         self,
         BottomHalvesOff,
@@ -40,19 +36,11 @@ use crate::abstractions::{
     workqueue::{
         Kind,
         OwnedQueue, //
-    },
+    }, //
 };
+use crate::driver::prelude::*;
 use crate::transport::Counter;
 use inbox::Inbox;
-use kernel::{
-    impl_has_work, new_work,
-    prelude::*,
-    sync::Arc,
-    workqueue::{
-        Work,
-        WorkItem, //
-    },
-};
 use policy::Context;
 use schedule::{
     Schedule,
@@ -89,14 +77,11 @@ impl Workqueues {
 
     /// Waits for all items. Every task must have been stopped.
     pub(crate) fn drain(&self) {
-        let queues = [
-            &self.control,
-            &self.faults,
-            &self.next_round,
-            &self.softirq,
-            &self.data,
-        ];
-        queues.into_iter().for_each(OwnedQueue::drain);
+        self.control.drain();
+        self.faults.drain();
+        self.next_round.drain();
+        self.softirq.drain();
+        self.data.drain();
     }
 }
 
@@ -218,14 +203,14 @@ impl Task {
         if let Some(deadline) = state.schedule.timer_to_set() {
             timer.start(deadline);
         }
+        let queues = &self.queues;
         match (step, context) {
-            (Step::QueueBhItem, Context::BhItem) => self
-                .queues
-                .next_round
-                .enqueue::<_, NEXT_ROUND>(self.clone()),
-            (Step::QueueBhItem, _) => self.queues.softirq.enqueue::<_, BH_ITEM>(self.clone()),
+            (Step::QueueBhItem, Context::BhItem) => {
+                queues.next_round.enqueue::<_, NEXT_ROUND>(self.clone())
+            }
+            (Step::QueueBhItem, _) => queues.softirq.enqueue::<_, BH_ITEM>(self.clone()),
             (Step::QueueWorker, Context::Worker) | (Step::Nothing | Step::Pass, _) => return step,
-            (Step::QueueWorker, _) => self.queues.data.enqueue::<_, WORKER>(self.clone()),
+            (Step::QueueWorker, _) => queues.data.enqueue::<_, WORKER>(self.clone()),
         }
         Step::Nothing
     }
@@ -321,6 +306,21 @@ impl Task {
             schedule.start(context, context::is_receive_softirq_pending(), now)
         })
     }
+
+    fn work(self: &Arc<Self>) {
+        // Queueing the item again would wake a second thread, only for that to find it running.
+        if (0..WORKER_TURNS).all(|_| self.start_item(Context::Worker)) {
+            self.follow(&mut self.state.lock(), Step::QueueWorker, Context::Task);
+        }
+    }
+
+    fn work_in_softirq(self: &Arc<Self>) {
+        self.start_item(Context::BhItem);
+    }
+
+    fn begin_round(self: &Arc<Self>) {
+        self.follow(&mut self.state.lock(), Step::QueueBhItem, Context::Softirq);
+    }
 }
 
 impl Expire for Task {
@@ -335,35 +335,9 @@ impl Drained for Task {
     }
 }
 
-impl_has_work! {
-    impl HasWork<Self, WORKER> for Task { self.worker }
-    impl HasWork<Self, BH_ITEM> for Task { self.bh_item }
-    impl HasWork<Self, NEXT_ROUND> for Task { self.next_round }
-}
-
-impl WorkItem<WORKER> for Task {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        // Queueing the item again would wake a second thread, only for that to find it running.
-        if (0..WORKER_TURNS).all(|_| this.start_item(Context::Worker)) {
-            this.follow(&mut this.state.lock(), Step::QueueWorker, Context::Task);
-        }
-    }
-}
-
-impl WorkItem<BH_ITEM> for Task {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.start_item(Context::BhItem);
-    }
-}
-
-impl WorkItem<NEXT_ROUND> for Task {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.follow(&mut this.state.lock(), Step::QueueBhItem, Context::Softirq);
-    }
+work_items! {
+    Task:
+    worker = WORKER => Task::work,
+    bh_item = BH_ITEM => Task::work_in_softirq,
+    next_round = NEXT_ROUND => Task::begin_round,
 }

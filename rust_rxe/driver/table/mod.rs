@@ -9,25 +9,7 @@ pub(crate) use quota::{
     Share, //
 };
 
-use crate::abstractions::sync::{
-    new_spinlock_bh,
-    SpinLockBh, //
-};
-use kernel::{
-    prelude::*,
-    rbtree::{
-        Entry,
-        RBTree,
-        RBTreeNodeReservation, //
-    },
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-};
+use crate::driver::prelude::*;
 
 /// A number greater than any that it has given before.
 pub(crate) fn next_serial() -> u64 {
@@ -72,10 +54,8 @@ impl<V: Clone + Unpin> Table<V> {
         for number in candidates {
             if let Entry::Vacant(entry) = self.shard(number).lock().entry(number) {
                 entry.insert(None, node);
-                return Ok(Claim {
-                    table: self.clone(),
-                    number,
-                });
+                let table = self.clone();
+                return Ok(Claim { table, number });
             }
         }
         Err(EBUSY)
@@ -124,11 +104,8 @@ impl<V: Unpin> Claim<V> {
 
 impl<V: Unpin> Drop for Claim<V> {
     fn drop(&mut self) {
-        let node = self
-            .table
-            .shard(self.number)
-            .lock()
-            .remove_node(&self.number);
-        drop(node);
+        let shard = self.table.shard(self.number);
+        // The value is dropped outside the lock.
+        let _node = shard.lock().remove_node(&self.number);
     }
 }

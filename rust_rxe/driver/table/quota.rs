@@ -2,16 +2,7 @@
 
 //! Bounds on how many objects, or bytes, exist at once.
 
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-};
+use crate::driver::prelude::*;
 
 /// An amount to be shared out.
 pub(crate) struct Quota {
@@ -47,7 +38,7 @@ impl Quota {
 
     /// Takes `amount` until the result is dropped, or fails with `ENOMEM`.
     pub(crate) fn take(self: &Arc<Self>, amount: u32) -> Result<Share> {
-        self.reserve(amount).then_some(()).ok_or(ENOMEM)?;
+        ensure(self.reserve(amount), ENOMEM)?;
         let quota = self.clone();
         Ok(Share { quota, amount })
     }

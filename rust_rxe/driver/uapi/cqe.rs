@@ -55,11 +55,8 @@ pub(crate) struct Cqe {
 
 impl Cqe {
     /// That of a send WQE.
-    pub(crate) fn of_send(
-        id: u64,
-        opcode: u32,
-        SendCompletion { status, length }: SendCompletion,
-    ) -> Self {
+    pub(crate) fn of_send(id: u64, opcode: u32, send: SendCompletion) -> Self {
+        let SendCompletion { status, length } = send;
         Self {
             id,
             status,
@@ -87,10 +84,9 @@ impl Cqe {
         Self {
             id,
             status: receive.status,
-            opcode: if receive.written {
-                completion::RECEIVE_WRITE
-            } else {
-                completion::RECEIVE
+            opcode: match receive.written {
+                true => completion::RECEIVE_WRITE,
+                false => completion::RECEIVE,
             },
             length: receive.length,
             flags: flags | receive.source.map_or(0, |_| WITH_ROUTE_HEADER),
@@ -109,6 +105,7 @@ impl Cqe {
     #[inline]
     pub(crate) fn encode(&self, qp: Qpn) -> [u8; size_of::<CompletionEntry>()] {
         let mut bytes = [0; size_of::<CompletionEntry>()];
+        let is_ipv4 = matches!(self.network, Some((true, _)));
         let entry = CompletionEntry {
             wr_id: self.id,
             status: self.status as u32,
@@ -122,9 +119,7 @@ impl Cqe {
                 _ => self.flags ^ WITH_INVALIDATE | USER_WITH_INVALIDATE,
             },
             // UCX takes a datagram's IP version from here, where Mellanox hardware has it.
-            sl: self
-                .network
-                .map_or(0, |(is_ipv4, _)| if is_ipv4 { 2 } else { 0 }),
+            sl: if is_ipv4 { 2 } else { 0 },
             port_num: 1,
             ..Plain::read(&[])
         };

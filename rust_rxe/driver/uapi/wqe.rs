@@ -53,20 +53,12 @@ const SEND_INLINE: u32 = 8;
 #[derive(Clone, Copy)]
 pub(crate) enum Operands {
     None,
-    Remote {
-        remote: Remote,
-        compare_add: u64,
-        swap: u64,
-    },
-    Datagram {
-        destination: u32,
-        qkey: u32,
-    },
-    Flush {
-        remote: Remote,
-        flush: Flush,
-        length: u32,
-    },
+    /// For an atomic operation, with the value to compare or add, and that to swap in.
+    Remote(Remote, u64, u64),
+    /// The destination QP, and its Q_Key.
+    Datagram(u32, u32),
+    /// With the length of the range.
+    Flush(Remote, Flush, u32),
     Bind(Bind),
     /// A fast registration, which only the kernel can ask for, and its completion's opcode.
     Register(u32),
@@ -88,81 +80,58 @@ impl SendFields {
         u32::from_ne_bytes(self.extra)
     }
 
-    /// The operation and its completion's opcode, if a queue pair of `service` can carry it.
-    fn operation(&self, service: Service) -> Option<(Operation, u32)> {
+    /// The operation, if a queue pair of `service` can carry it.
+    fn operation(&self, service: Service) -> Option<Operation> {
         use request::*;
         let (connected, reliable) = (service != Service::Datagram, service == Service::Reliable);
         let immediate =
             matches!(self.opcode, SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE).then_some(self.extra);
         Some(match (self.opcode, self.operands) {
-            (SEND | SEND_WITH_IMMEDIATE, Operands::Datagram { destination, qkey })
-                if !connected =>
-            {
-                let destination = Qpn::new(destination);
-                (
-                    Operation::Datagram {
-                        destination,
-                        qkey,
-                        immediate,
-                    },
-                    completion::SEND,
-                )
+            (SEND | SEND_WITH_IMMEDIATE, _) if connected => {
+                Operation::Send(immediate.map_or(Extra::None, Extra::Immediate))
             }
-            (SEND | SEND_WITH_IMMEDIATE, _) if connected => (
-                Operation::Send(immediate.map_or(Extra::None, Extra::Immediate)),
-                completion::SEND,
-            ),
-            (SEND_WITH_INVALIDATE, _) if reliable => (
-                Operation::Send(Extra::Invalidate(self.key())),
-                completion::SEND,
-            ),
-            (WRITE | WRITE_WITH_IMMEDIATE, Operands::Remote { remote, .. }) if connected => {
-                (Operation::Write(remote, immediate), completion::WRITE)
+            (SEND | SEND_WITH_IMMEDIATE, Operands::Datagram(qp, qkey)) => Operation::Datagram {
+                destination: Qpn::new(qp),
+                qkey,
+                immediate,
+            },
+            _ if !connected => return None,
+            (WRITE | WRITE_WITH_IMMEDIATE, Operands::Remote(remote, ..)) => {
+                Operation::Write(remote, immediate)
             }
-            (READ, Operands::Remote { remote, .. }) if reliable => {
-                (Operation::Read(remote), completion::READ)
+            (LOCAL_INVALIDATE, _) => Operation::Local { invalidates: true },
+            (BIND_WINDOW, Operands::Bind(_)) | (_, Operands::Register(_)) => {
+                Operation::Local { invalidates: false }
             }
-            (
-                COMPARE_SWAP,
-                Operands::Remote {
-                    remote,
-                    compare_add: compare,
-                    swap,
-                },
-            ) if reliable => (
-                Operation::Atomic(remote, Atomic::CompareSwap { compare, swap }),
-                completion::COMPARE_SWAP,
-            ),
-            (
-                FETCH_ADD,
-                Operands::Remote {
-                    remote,
-                    compare_add,
-                    ..
-                },
-            ) if reliable => (
-                Operation::Atomic(remote, Atomic::FetchAdd(compare_add)),
-                completion::FETCH_ADD,
-            ),
-            (ATOMIC_WRITE, Operands::Remote { remote, .. }) if reliable => {
-                (Operation::AtomicWrite(remote), completion::ATOMIC_WRITE)
+            _ if !reliable => return None,
+            (SEND_WITH_INVALIDATE, _) => Operation::Send(Extra::Invalidate(self.key())),
+            (READ, Operands::Remote(remote, ..)) => Operation::Read(remote),
+            (COMPARE_SWAP, Operands::Remote(remote, compare, swap)) => {
+                Operation::Atomic(remote, Atomic::CompareSwap { compare, swap })
             }
-            (FLUSH, Operands::Flush { remote, flush, .. }) if reliable => {
-                (Operation::Flush(remote, flush), completion::FLUSH)
+            (FETCH_ADD, Operands::Remote(remote, amount, _)) => {
+                Operation::Atomic(remote, Atomic::FetchAdd(amount))
             }
-            (LOCAL_INVALIDATE, _) if connected => (
-                Operation::Local { invalidates: true },
-                completion::LOCAL_INVALIDATE,
-            ),
-            (BIND_WINDOW, Operands::Bind(_)) if connected => (
-                Operation::Local { invalidates: false },
-                completion::BIND_WINDOW,
-            ),
-            (_, Operands::Register(opcode)) if connected => {
-                (Operation::Local { invalidates: false }, opcode)
-            }
+            (ATOMIC_WRITE, Operands::Remote(remote, ..)) => Operation::AtomicWrite(remote),
+            (FLUSH, Operands::Flush(remote, flush, _)) => Operation::Flush(remote, flush),
             _ => return None,
         })
+    }
+
+    /// The opcode of the completion of `operation`.
+    fn completion(&self, operation: &Operation) -> u32 {
+        match (operation, self.operands) {
+            (Operation::Write(..), _) => completion::WRITE,
+            (Operation::Read(_), _) => completion::READ,
+            (Operation::Atomic(_, Atomic::CompareSwap { .. }), _) => completion::COMPARE_SWAP,
+            (Operation::Atomic(_, Atomic::FetchAdd(_)), _) => completion::FETCH_ADD,
+            (Operation::AtomicWrite(_), _) => completion::ATOMIC_WRITE,
+            (Operation::Flush(..), _) => completion::FLUSH,
+            (Operation::Local { invalidates: true }, _) => completion::LOCAL_INVALIDATE,
+            (Operation::Local { .. }, Operands::Register(opcode)) => opcode,
+            (Operation::Local { .. }, _) => completion::BIND_WINDOW,
+            _ => completion::SEND,
+        }
     }
 
     /// What the transport is to do, and its completion's opcode. `length` is that of the buffers,
@@ -174,17 +143,15 @@ impl SendFields {
         length: Result<u64, Status>,
         signal_all: bool,
     ) -> (SendWqe, u32) {
-        let unknown = (Operation::Invalid(Status::LocalOperation), completion::SEND);
-        let (operation, opcode) = self.operation(service).unwrap_or(unknown);
-        let length = match self.operands {
-            Operands::Flush { length, .. } => Ok(length.into()),
-            _ => length,
+        let unknown = Operation::Invalid(Status::LocalOperation);
+        let operation = self.operation(service).unwrap_or(unknown);
+        let length = match (self.operands, length) {
+            (Operands::Flush(.., length), _) => Ok(length.into()),
+            (_, length) => length,
         };
-        let length = length.and_then(|length| {
-            u32::try_from(length)
-                .ok()
-                .filter(|&length| length <= MAX_MESSAGE)
-                .ok_or(Status::LocalLength)
+        let length = length.and_then(|length| match u32::try_from(length) {
+            Ok(length @ ..=MAX_MESSAGE) => Ok(length),
+            _ => Err(Status::LocalLength),
         });
         let request = SendWqe {
             operation: length.map_or_else(Operation::Invalid, |_| operation),
@@ -193,7 +160,7 @@ impl SendFields {
             solicited: self.flags & SEND_SOLICITED != 0,
             fenced: self.flags & SEND_FENCE != 0,
         };
-        (request, opcode)
+        (request, self.completion(&operation))
     }
 }
 
@@ -214,28 +181,17 @@ impl SendEntry {
         let operands = match self.opcode {
             _ if service == Service::Datagram => {
                 let wr = UdWr::read(&self.wr);
-                Operands::Datagram {
-                    destination: wr.remote_qpn,
-                    qkey: wr.remote_qkey,
-                }
+                Operands::Datagram(wr.remote_qpn, wr.remote_qkey)
             }
             request::COMPARE_SWAP | request::FETCH_ADD => {
                 let wr = AtomicWr::read(&self.wr);
-                let (compare_add, swap) = (wr.compare_add, wr.swap);
-                Operands::Remote {
-                    remote: remote(wr.remote_addr, wr.rkey),
-                    compare_add,
-                    swap,
-                }
+                Operands::Remote(remote(wr.remote_addr, wr.rkey), wr.compare_add, wr.swap)
             }
             request::FLUSH => {
                 let wr = FlushWr::read(&self.wr);
                 let (placement, level) = (wr.type_, wr.level);
-                Operands::Flush {
-                    remote: remote(wr.remote_addr, wr.rkey),
-                    flush: Flush { placement, level },
-                    length: self.dma.length,
-                }
+                let flush = Flush { placement, level };
+                Operands::Flush(remote(wr.remote_addr, wr.rkey), flush, self.dma.length)
             }
             request::BIND_WINDOW => {
                 let wr = BindWr::read(&self.wr);
@@ -250,11 +206,7 @@ impl SendEntry {
             }
             _ => {
                 let wr = RdmaWr::read(&self.wr);
-                Operands::Remote {
-                    remote: remote(wr.remote_addr, wr.rkey),
-                    compare_add: 0,
-                    swap: 0,
-                }
+                Operands::Remote(remote(wr.remote_addr, wr.rkey), 0, 0)
             }
         };
         SendFields {
@@ -273,10 +225,9 @@ impl SendEntry {
     /// What follows it. The extended calls do not set the inline flag, but leave a length without a
     /// list. Some providers leave a wrong length beside a list, so there it is ignored.
     pub(crate) fn tail(&self) -> Tail {
+        use request::*;
         match (self.opcode, self.dma.num_sge) {
-            (request::FLUSH | request::BIND_WINDOW | request::LOCAL_INVALIDATE, _) => {
-                Tail::Inline(0)
-            }
+            (FLUSH | BIND_WINDOW | LOCAL_INVALIDATE, _) => Tail::Inline(0),
             (_, count @ 1..) if self.send_flags & SEND_INLINE == 0 => Tail::List(count),
             _ => Tail::Inline(self.dma.length),
         }

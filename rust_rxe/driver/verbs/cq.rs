@@ -8,15 +8,13 @@ use super::{
     settings::MAX_COMPLETIONS,
     User, //
 };
-use crate::abstractions::{
-    compat::errno::EOPNOTSUPP,
-    rdma::{
-        self,
-        CqInit,
-        UserData, //
-    },
+use crate::abstractions::rdma::{
+    self,
+    CqInit,
+    UserData, //
 };
 use crate::driver::{
+    prelude::*,
     queue::{
         Cq,
         End,
@@ -26,10 +24,6 @@ use crate::driver::{
     table::Share,
     uapi::layout::CompletionEntry, //
 };
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
 
 pub(crate) struct CqObject {
     pub(super) cq: Arc<Cq>,
@@ -37,41 +31,28 @@ pub(crate) struct CqObject {
 }
 
 fn check_size(entries: u32) -> Result {
-    (1..=MAX_COMPLETIONS)
-        .contains(&entries)
-        .then_some(())
-        .ok_or(EINVAL)
+    ensure((1..=MAX_COMPLETIONS).contains(&entries), EINVAL)
 }
 
 fn user_ring(entries: u32, user: &UserData<'_, Mappings>) -> Result<Ring> {
-    let ring = Ring::new(
-        user.context()?,
-        End::Producer,
-        entries,
-        size_of::<CompletionEntry>(),
-    )?;
+    let size = size_of::<CompletionEntry>();
+    let ring = Ring::new(user.context()?, End::Producer, entries, size)?;
     respond(user, ring.mapping()).map(|()| ring)
 }
 
 #[vtable]
 impl rdma::CompletionQueue<Device> for CqObject {
     fn new(device: &Arc<Device>, init: CqInit, user: User<'_>) -> Result<(Self, u32)> {
-        if init.flags != 0 {
-            return Err(EOPNOTSUPP.into());
-        }
+        ensure(init.flags == 0, EOPNOTSUPP)?;
         check_size(init.entries)?;
         let _share = device.quotas.cqs.take(1)?;
         let ring = user.map(|user| user_ring(init.entries, user)).transpose()?;
         let capacity = ring.as_ref().map_or(init.entries, Ring::capacity);
-        init.kernel_cq
-            .as_ref()
-            .map_or(Ok(()), |kernel| kernel.allocate(capacity))?;
-        let cq = Cq::new(
-            ring,
-            init.kernel_cq,
-            init.events,
-            device.stack.queues.clone(),
-        )?;
+        if let Some(kernel) = &init.kernel_cq {
+            kernel.allocate(capacity)?;
+        }
+        let queues = device.stack.queues.clone();
+        let cq = Cq::new(ring, init.kernel_cq, init.events, queues)?;
         Ok((Self { cq, _share }, capacity))
     }
 

@@ -14,14 +14,13 @@ mod srq;
 mod stack;
 
 pub(crate) use module::Driver;
-pub(crate) use settings::Settings;
 
 use super::{
     queue::Mappings,
     uapi::layout::Plain, //
 };
 use crate::abstractions::rdma::UserData;
-use kernel::prelude::*;
+use crate::driver::prelude::*;
 
 /// The driver's part of a process's command, or `None` if the caller is in the kernel.
 type User<'a> = Option<&'a UserData<'a, Mappings>>;

@@ -4,24 +4,17 @@
 
 use super::{
     device::Device,
+    settings,
     stack::{
         Devices,
         Stack, //
-    },
-    Settings, //
+    }, //
 };
 use crate::abstractions::{
-    compat::{
-        module::{
-            self,
-            LoadListener,
-            Loads, //
-        },
-        rbtree::LowerBound,
-        string::{
-            printable,
-            CStr, //
-        },
+    compat::module::{
+        self,
+        LoadListener,
+        Loads, //
     },
     net::{
         DeviceEvent,
@@ -38,20 +31,15 @@ use crate::abstractions::{
     rdma::{
         LinkHandler,
         LinkTypes, //
-    },
-    sync::new_spinlock_bh, //
+    }, //
 };
 use crate::driver::{
     net::Network,
+    prelude::*,
     qp::workspaces,
     sched::Workqueues, //
 };
 use crate::wire::UDP_PORT;
-use kernel::{
-    prelude::*,
-    rbtree::RBTree,
-    sync::Arc, //
-};
 
 const C_MODULE: &CStr = c"rdma_rxe";
 
@@ -65,13 +53,8 @@ impl LinkHandler for Links {
 
 impl DeviceListener for Links {
     fn changed(&self, netdev: &NetDevice, event: DeviceEvent) {
-        for device in self
-            .0
-            .devices
-            .lock()
-            .values()
-            .filter(|device| device.is_on(netdev))
-        {
+        let devices = self.0.devices.lock();
+        for device in devices.values().filter(|device| device.is_on(netdev)) {
             device.netdev_changed(netdev, event);
         }
     }
@@ -96,10 +79,7 @@ impl ExitListener for Devices {
 impl LoadListener for Links {
     fn loading(&self, name: &CStr) -> Result {
         if name == C_MODULE {
-            pr_err!(
-                "refused to let {} load: replace_rxe has taken the link type rxe\n",
-                printable(name)
-            );
+            pr_err!("refused to let rdma_rxe load: replace_rxe has taken the link type rxe\n");
             return Err(EBUSY);
         }
         Ok(())
@@ -133,37 +113,30 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Starts the driver.
-    pub(crate) fn new(settings: Settings) -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
+        let settings = settings::read()?;
         let replace_rxe = settings.replace_rxe;
         let devices: Arc<Devices> = Arc::pin_init(new_spinlock_bh!(RBTree::new()), GFP_KERNEL)?;
         let ports = PortsRegistration::new(UDP_PORT, devices.clone())?;
-        let network = Network::new(settings.network, ports.ports().clone())?;
-        let stack = Arc::new(
-            Stack {
-                settings,
-                queues: Workqueues::new()?,
-                network,
-                workspaces: workspaces()?,
-                devices,
-            },
-            GFP_KERNEL,
-        )?;
+        let stack = Stack {
+            settings,
+            network: Network::new(settings, ports.ports().clone())?,
+            queues: Workqueues::new()?,
+            workspaces: workspaces()?,
+            devices,
+        };
+        let stack = Arc::new(stack, GFP_KERNEL)?;
         let links = Arc::new(Links(stack.clone()), GFP_KERNEL)?;
 
-        let c_module_guard = replace_rxe
-            .then(|| Subscription::new(links.clone()))
-            .transpose()?;
+        let c_module_guard = replace_rxe.then(|| Subscription::new(links.clone()));
+        let c_module_guard = c_module_guard.transpose()?;
         if replace_rxe && module::is_loaded(C_MODULE)? {
-            pr_err!(
-                "replace_rxe needs the link type rxe, which {} has: unload that first\n",
-                printable(C_MODULE)
-            );
+            pr_err!("replace_rxe needs the link type rxe, which rdma_rxe has: unload that first\n");
             return Err(EBUSY);
         }
-        let names: &[&CStr] = if replace_rxe {
-            &[c"rust_rxe", c"rxe"]
-        } else {
-            &[c"rust_rxe"]
+        let names: &[&CStr] = match replace_rxe {
+            true => &[c"rust_rxe", c"rxe"],
+            false => &[c"rust_rxe"],
         };
         Ok(Self {
             _c_module_guard: c_module_guard,

@@ -7,7 +7,6 @@ use super::{
     pd::PdObject, //
 };
 use crate::abstractions::{
-    compat::errno::EOPNOTSUPP,
     memory::OnDemand,
     rdma::{
         self,
@@ -16,7 +15,7 @@ use crate::abstractions::{
         Advice,
         Pinned,
         UserRegion, //
-    },
+    }, //
 };
 use crate::driver::{
     mr::{
@@ -27,16 +26,13 @@ use crate::driver::{
         Mr,
         Mw, //
     },
+    prelude::*,
     table::Share, //
 };
 use crate::transport::Counter;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
 
 pub(crate) struct MrObject {
-    region: Arc<Mr>,
+    mr: Arc<Mr>,
     key: Key,
     _share: Share,
 }
@@ -49,13 +45,9 @@ impl MrObject {
         back: impl FnOnce() -> Result<Backing>,
     ) -> Result<Self> {
         let (_share, key) = (pd.device.quotas.regions.take(1)?, pd.device.keys.draw()?);
-        let region = Mr::new(pd.id, key.value(), grant, back()?)?;
-        key.publish(Keyed::Mr(region.clone()));
-        Ok(Self {
-            region,
-            key,
-            _share,
-        })
+        let mr = Mr::new(pd.id, key.value(), grant, back()?)?;
+        key.publish(Keyed::Mr(mr.clone()));
+        Ok(Self { mr, key, _share })
     }
 }
 
@@ -65,10 +57,7 @@ fn mirror(device: &Device, start: usize, length: usize) -> Result<Backing> {
     let reporter = device.port.reporter.clone();
     let count = move || reporter.count(Counter::OdpInvalidations);
     let mirror = OnDemand::new(range, KBox::new(count, GFP_KERNEL_ACCOUNT)?);
-    Ok(Backing::OnDemand(
-        Arc::pin_init(mirror, GFP_KERNEL_ACCOUNT)?,
-        start,
-    ))
+    Arc::pin_init(mirror, GFP_KERNEL_ACCOUNT).map(|mirror| Backing::OnDemand(mirror, start))
 }
 
 #[vtable]
@@ -76,9 +65,9 @@ impl rdma::MemoryRegion<Device> for MrObject {
     fn for_dma(pd: &PdObject, access: Access) -> Result<Self> {
         // A remote right would need an address from the wire to become a kernel pointer.
         if !Access::LOCAL_WRITE.contains(access) {
-            pd.device.reporter().log(format_args!(
-                "refused a DMA region with the remote rights {:#x}",
-                access.bits()
+            let (reporter, bits) = (pd.device.reporter(), access.bits());
+            reporter.log(format_args!(
+                "refused a DMA region with the remote rights {bits:#x}"
             ));
             return Err(EOPNOTSUPP.into());
         }
@@ -87,21 +76,10 @@ impl rdma::MemoryRegion<Device> for MrObject {
 
     fn for_user(pd: &PdObject, request: &UserRegion, core: &rdma::Device) -> Result<Self> {
         let access = request.access;
-        if access.contains(Access::FLUSH_PERSISTENT) {
-            return Err(EOPNOTSUPP.into());
-        }
+        ensure(!access.contains(Access::FLUSH_PERSISTENT), EOPNOTSUPP)?;
         let start = usize::try_from(request.start).map_err(|_| EINVAL)?;
         let length = usize::try_from(request.length).map_err(|_| EINVAL)?;
-        let first = if access.contains(Access::ZERO_BASED) {
-            0
-        } else {
-            request.address
-        };
-        let grant = Grant {
-            start: first,
-            length: request.length,
-            access,
-        };
+        let grant = Grant::new(request.address, request.length, access);
         Self::new(pd, Some(grant), || {
             if access.contains(Access::ON_DEMAND) {
                 mirror(&pd.device, start, length)
@@ -120,26 +98,24 @@ impl rdma::MemoryRegion<Device> for MrObject {
     }
 
     fn advise(pd: &PdObject, advice: Advice, key: u32, address: u64, length: u32) -> Result {
-        match pd.device.keys.find(key) {
-            Some(Keyed::Mr(region)) => region.advise(pd.id, key, advice, address, length),
-            _ => Err(ENOENT),
-        }
+        let region = pd.device.keys.region(key).ok_or(ENOENT)?;
+        region.advise(pd.id, key, advice, address, length)
     }
 
     fn deregister(&self) -> Result {
-        self.region.deregister()
+        self.mr.deregister()
     }
 }
 
 impl Drop for MrObject {
     fn drop(&mut self) {
         // This does something only if the core never saw the region, and then no window is bound.
-        let _ = self.region.deregister();
+        let _ = self.mr.deregister();
     }
 }
 
 pub(crate) struct MwObject {
-    window: Arc<Mw>,
+    mw: Arc<Mw>,
     key: Key,
     _share: Share,
 }
@@ -147,13 +123,9 @@ pub(crate) struct MwObject {
 impl rdma::MemoryWindow<Device> for MwObject {
     fn new(pd: &PdObject, is_type_1: bool) -> Result<Self> {
         let (_share, key) = (pd.device.quotas.windows.take(1)?, pd.device.keys.draw()?);
-        let window = Mw::new(pd.id, key.value(), is_type_1)?;
-        key.publish(Keyed::Mw(window.clone()));
-        Ok(Self {
-            window,
-            key,
-            _share,
-        })
+        let mw = Mw::new(pd.id, key.value(), is_type_1)?;
+        key.publish(Keyed::Mw(mw.clone()));
+        Ok(Self { mw, key, _share })
     }
 
     fn key(&self) -> u32 {
@@ -163,6 +135,6 @@ impl rdma::MemoryWindow<Device> for MwObject {
 
 impl Drop for MwObject {
     fn drop(&mut self) {
-        self.window.retire();
+        self.mw.retire();
     }
 }

@@ -13,16 +13,13 @@ use crate::abstractions::rdma::{
 };
 use crate::driver::{
     mr::PdId,
+    prelude::*,
     queue::AddressBook,
     table::{
         next_serial,
         Share, //
     },
     uapi::layout::CreateAhResponse, //
-};
-use kernel::{
-    prelude::*,
-    sync::Arc, //
 };
 
 pub(crate) struct PdObject {
@@ -51,9 +48,8 @@ pub(crate) struct AhObject {
 
 impl rdma::AddressHandle<Device> for AhObject {
     fn new(pd: &PdObject, address: Address, user: User<'_>) -> Result<Self> {
-        if address.source.is_ipv4() != address.destination.is_ipv4() {
-            return Err(EINVAL);
-        }
+        let is_one_family = address.source.is_ipv4() == address.destination.is_ipv4();
+        ensure(is_one_family, EINVAL)?;
         let mut this = Self {
             listed: None,
             _share: pd.device.quotas.ahs.take(1)?,
@@ -61,13 +57,8 @@ impl rdma::AddressHandle<Device> for AhObject {
         if let Some(user) = user {
             let ah_num = pd.addresses.add(address)?;
             this.listed = Some((pd.addresses.clone(), ah_num));
-            respond(
-                user,
-                CreateAhResponse {
-                    ah_num,
-                    reserved: 0,
-                },
-            )?;
+            let reserved = 0;
+            respond(user, CreateAhResponse { ah_num, reserved })?;
         }
         Ok(this)
     }

@@ -9,20 +9,18 @@ use super::{
     settings::MAX_REQUESTS,
     User, //
 };
-use crate::abstractions::{
-    compat::errno::EOPNOTSUPP,
-    rdma::{
-        self,
-        consumer::{
-            Limits,
-            Posted, //
-        },
-        SrqAttributes,
-        SrqInit, //
+use crate::abstractions::rdma::{
+    self,
+    consumer::{
+        Limits,
+        Posted, //
     },
+    SrqAttributes,
+    SrqInit, //
 };
 use crate::driver::{
     mr::PdId,
+    prelude::*,
     queue::{
         ReceiveRing,
         Srq,
@@ -34,14 +32,10 @@ use crate::driver::{
         Mapping,
         ModifySrqCommand,
         Plain, //
-    },
+    }, //
 };
 use core::mem;
-use kernel::{
-    prelude::*,
-    sync::Arc,
-    uaccess::UserSlice, //
-};
+use kernel::uaccess::UserSlice;
 
 pub(crate) struct SrqObject {
     pub(super) srq: Arc<Srq>,
@@ -55,12 +49,9 @@ pub(crate) struct SrqObject {
 impl rdma::SharedQueue<Device> for SrqObject {
     fn new(pd: &PdObject, init: SrqInit, user: User<'_>) -> Result<Self> {
         let (stack, wanted) = (&pd.device.stack, init.wanted);
-        if !init.is_basic {
-            return Err(EOPNOTSUPP.into());
-        }
-        if !(1..=MAX_REQUESTS).contains(&wanted.max_wr) || wanted.max_sge > stack.settings.max_sge {
-            return Err(EINVAL);
-        }
+        ensure(init.is_basic, EOPNOTSUPP)?;
+        ensure((1..=MAX_REQUESTS).contains(&wanted.max_wr), EINVAL)?;
+        ensure(wanted.max_sge <= stack.settings.max_sge, EINVAL)?;
         let _share = pd.device.quotas.srqs.take(1)?;
         let limits = Limits {
             max_sges: wanted.max_sge.max(1),
@@ -72,20 +63,14 @@ impl rdma::SharedQueue<Device> for SrqObject {
         } else {
             let user = user.ok_or(EINVAL)?;
             let ring = ReceiveRing::create(user.context()?, wanted.max_wr, limits)?;
-            // The number is of use to XRC only.
-            respond(
-                user,
-                CreateSrqResponse {
-                    mi: ring.mapping(),
-                    srq_num: 0,
-                    reserved: 0,
-                },
-            )?;
+            // Its number stays zero, since only XRC has a use for it.
+            let mut response = CreateSrqResponse::read(&[]);
+            response.mi = ring.mapping();
+            respond(user, response)?;
             SrqEntries::User(ring)
         };
-        let srq = Srq::new(entries, init.events, stack.queues.clone())?;
         Ok(Self {
-            srq,
+            srq: Srq::new(entries, init.events, stack.queues.clone())?,
             pd: pd.id,
             limits,
             kernel: init.kernel_queue,
@@ -105,9 +90,8 @@ impl rdma::SharedQueue<Device> for SrqObject {
     fn modify(&self, max_wr: Option<u32>, limit: Option<u32>, user: User<'_>) -> Result {
         let now = self.attributes();
         let size = max_wr.unwrap_or(now.max_wr);
-        if !(1..=MAX_REQUESTS).contains(&size) || limit.unwrap_or(now.limit) > size {
-            return Err(EINVAL);
-        }
+        ensure((1..=MAX_REQUESTS).contains(&size), EINVAL)?;
+        ensure(limit.unwrap_or(now.limit) <= size, EINVAL)?;
         if max_wr.is_some() {
             self.resize(size, user)?;
         }
@@ -126,16 +110,13 @@ impl SrqObject {
         let user = user.ok_or(EINVAL)?;
         let mut new = ReceiveRing::create(user.context()?, entries, self.limits)?;
         // This command has no response, but names a place for one.
-        let (mut command, mut mapping) = (
-            [0; size_of::<ModifySrqCommand>()],
-            [0; size_of::<Mapping>()],
-        );
+        let mut command = [0; size_of::<ModifySrqCommand>()];
+        let mut mapping = [0; size_of::<Mapping>()];
         user.read(&mut command)?;
         new.mapping().write(&mut mapping);
         let address = UserPtr::from_addr(ModifySrqCommand::read(&command).mmap_info_addr as usize);
-        UserSlice::new(address, mapping.len())
-            .writer()
-            .write_slice(&mapping)?;
+        let mut writer = UserSlice::new(address, mapping.len()).writer();
+        writer.write_slice(&mapping)?;
         new.take_over(entries, |action| match &mut self.srq.state.lock().entries {
             SrqEntries::User(old) => action(old),
             _ => Err(EINVAL),

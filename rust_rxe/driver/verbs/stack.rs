@@ -4,17 +4,13 @@
 
 use super::{
     device::Device,
-    Settings, //
+    settings::Settings, //
 };
-use crate::abstractions::sync::SpinLockBh;
 use crate::driver::{
     net::Network,
+    prelude::*,
     qp::Workspaces,
     sched::Workqueues, //
-};
-use kernel::{
-    rbtree::RBTree,
-    sync::Arc, //
 };
 
 /// Every device whose removal has not finished, by its serial number.

@@ -17,6 +17,7 @@ CHECKOUT = Path(__file__).parents[3]
         ("driver/sched/mod.rs", "fn f(_: super::queue::Cq) {}", "driver::queue::Cq"),
         ("driver/mr/keys.rs", "use super::super::verbs;", "driver::verbs"),
         ("driver/sched/policy.rs", "use kernel::prelude::*;", "kernel::prelude"),
+        ("driver/sched/policy.rs", "use crate::driver::prelude::*;", "driver::prelude"),
         ("wire/run.rs", "use crate::transport::Counter;", "transport::Counter"),
         ("abstractions/time.rs", "use crate::wire::Psn;", "wire::Psn"),
         ("abstractions/rdma/access.rs", "use super::provider::Provider;", "has a cycle"),

@@ -80,12 +80,7 @@ unsafe fn read_send<'a, P: Provider>(
             | bindings::IB_WR_RDMA_READ
             | bindings::IB_WR_ATOMIC_WRITE => {
                 let raw = raw.cast::<bindings::ib_rdma_wr>();
-                Operands::Remote {
-                    address: (*raw).remote_addr,
-                    key: (*raw).rkey,
-                    compare_add: 0,
-                    swap: 0,
-                }
+                Operands::Remote((*raw).remote_addr, (*raw).rkey, [0; 2])
             }
             bindings::IB_WR_ATOMIC_CMP_AND_SWP | bindings::IB_WR_ATOMIC_FETCH_AND_ADD => {
                 let raw = raw.cast::<bindings::ib_atomic_wr>();
@@ -94,12 +89,7 @@ unsafe fn read_send<'a, P: Provider>(
                 } else {
                     0
                 };
-                Operands::Remote {
-                    address: (*raw).remote_addr,
-                    key: (*raw).rkey,
-                    compare_add: (*raw).compare_add,
-                    swap,
-                }
+                Operands::Remote((*raw).remote_addr, (*raw).rkey, [(*raw).compare_add, swap])
             }
             bindings::IB_WR_REG_MR => {
                 let raw = raw.cast::<bindings::ib_reg_wr>();

@@ -54,13 +54,9 @@ pub(crate) enum Sge<'a> {
 pub(crate) enum Operands {
     /// Nothing.
     None,
-    /// A place in the peer's memory, and for an atomic operation its two values.
-    Remote {
-        address: u64,
-        key: u32,
-        compare_add: u64,
-        swap: u64,
-    },
+    /// An address in the peer's memory and its key. An atomic operation also has the value to
+    /// compare or add, and that to swap in.
+    Remote(u64, u32, [u64; 2]),
     /// The destination of a datagram.
     Datagram {
         address: Address,

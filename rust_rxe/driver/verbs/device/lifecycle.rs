@@ -15,14 +15,7 @@ use super::{
     Quotas, //
 };
 use crate::abstractions::{
-    compat::{
-        atomic::AtomicFlag,
-        errno::EADDRINUSE,
-        string::{
-            printable,
-            CStr, //
-        },
-    },
+    compat::errno::EADDRINUSE,
     net::{
         DeviceEvent,
         Namespace,
@@ -30,13 +23,13 @@ use crate::abstractions::{
         PortUser, //
     },
     random_u32,
-    rdma,
-    sync::new_spinlock_bh, //
+    rdma, //
 };
 use crate::driver::{
     mr::Keys,
     net::Port,
     observe::Reporter,
+    prelude::*,
     table::Quota, //
 };
 use crate::transport::Counter;
@@ -48,21 +41,6 @@ use core::{
     fmt,
     mem,
     ptr, //
-};
-use kernel::{
-    impl_has_work,
-    new_mutex,
-    new_work,
-    prelude::*,
-    rbtree::RBTreeNode,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    },
-    workqueue::WorkItem, //
 };
 
 /// The most bytes that a device keeps of packets that came early, and of those that wait.
@@ -106,37 +84,30 @@ impl Device {
         name: &CStr,
         netdev: &NetDevice,
     ) -> Result {
-        let refuse = |error: Error, cause: fmt::Arguments<'_>| {
+        let explain = |cause: fmt::Arguments<'_>| {
+            let (name, on) = (printable(name), netdev.name());
             pr_info!(
-                "{}: {}\n",
-                printable(name),
-                format_args!("refused to add a link on {}: {cause}", netdev.name())
+                "{name}: {}\n",
+                format_args!("refused to add a link on {on}: {cause}")
             );
-            error
         };
         // The core credits a VLAN's addresses to the interface below, so it would have no GID.
         if netdev.is_vlan() {
-            return Err(refuse(
-                EPERM,
-                format_args!("it is a VLAN; a link on the interface below it serves its addresses"),
+            explain(format_args!(
+                "it is a VLAN; a link on the interface below it serves its addresses"
             ));
+            return Err(EPERM);
         }
         let namespace = netdev.namespace().ok_or(ENODEV)?;
-        let socket = stack.network.listen(&namespace).map_err(|error| {
+        let socket = stack.network.listen(&namespace).inspect_err(|&error| {
             if error == EADDRINUSE.into() {
                 // On some kernels the C driver takes the port when it loads, with no link at all.
-                refuse(
-                    error,
-                    format_args!(
-                        "UDP port {UDP_PORT} is in use in its namespace, probably by rdma_rxe: \
-                         run 'rmmod rdma_rxe', which deletes the links of both drivers"
-                    ),
-                )
+                explain(format_args!(
+                    "UDP port {UDP_PORT} is in use in its namespace, probably by rdma_rxe: \
+                     run 'rmmod rdma_rxe', which deletes the links of both drivers"
+                ));
             } else {
-                refuse(
-                    error,
-                    format_args!("cannot bind UDP port {UDP_PORT} ({error:?})"),
-                )
+                explain(format_args!("cannot bind UDP port {UDP_PORT} ({error:?})"));
             }
         })?;
         let core = rdma::Unregistered::new(&namespace)?;
@@ -147,10 +118,8 @@ impl Device {
         let mut devices = stack.devices.lock();
         if devices.values().any(|other| other.is_on(netdev)) {
             drop(devices);
-            return Err(refuse(
-                EEXIST,
-                format_args!("that interface has one already"),
-            ));
+            explain(format_args!("that interface has one already"));
+            return Err(EEXIST);
         }
         devices.insert(node);
         drop(devices);
@@ -161,30 +130,23 @@ impl Device {
             guid: node_guid(netdev),
             description: "rust_rxe",
         };
-        let outcome = core
-            .register(&identity, device.clone())
-            .map(|done| *registration = Some(done));
+        let outcome = core.register(&identity, device.clone());
+        let outcome = outcome.map(|done| *registration = Some(done));
         drop(registration);
-
-        let outcome = outcome.map_err(|error| match error {
-            ENFILE => refuse(error, format_args!("another device has that name")),
-            _ => refuse(error, format_args!("the RDMA core refused it ({error:?})")),
+        let outcome = outcome.inspect_err(|&error| match error {
+            ENFILE => explain(format_args!("another device has that name")),
+            _ => explain(format_args!("the RDMA core refused it ({error:?})")),
         });
         // The interface may have gone before the device was on the list to hear of it.
         let is_there = netdev.is_registered() && netdev.namespace_id() == device.namespace;
-        let outcome = outcome.and(if is_there { Ok(()) } else { Err(ENODEV) });
-        match outcome {
-            Ok(()) => {
-                device.explain_small_mtu(netdev);
-                let mut link = device.link.lock();
-                link.is_registered = true;
-                link.chores.measure_speed = true;
-                drop(link);
-                device.do_chores();
-            }
-            Err(_) => device.remove(),
-        }
-        outcome
+        let outcome = outcome.and(ensure(is_there, ENODEV));
+        outcome.inspect_err(|_| device.remove())?;
+        device.explain_small_mtu(netdev);
+        let mut link = device.link.lock();
+        (link.is_registered, link.chores.measure_speed) = (true, true);
+        drop(link);
+        device.do_chores();
+        Ok(())
     }
 
     fn new(
@@ -225,11 +187,8 @@ impl Device {
 
     /// Whether this is the device of `netdev`.
     pub(in crate::driver::verbs) fn is_on(&self, netdev: &NetDevice) -> bool {
-        self.port
-            .netdev
-            .lock()
-            .as_deref()
-            .is_some_and(|own| ptr::eq(own, netdev))
+        let own = self.port.netdev.lock();
+        own.as_deref().is_some_and(|own| ptr::eq(own, netdev))
     }
 
     /// Takes note of a change to the interface. Does not sleep.
@@ -272,13 +231,8 @@ impl Device {
         if !is_active {
             self.reporter().count(Counter::LinkDowned);
         }
-        if let Some(core) = self
-            .reporter()
-            .core
-            .lock()
-            .as_ref()
-            .and_then(|core| core.registered())
-        {
+        let core = self.reporter().core.lock();
+        if let Some(core) = core.as_ref().and_then(|core| core.registered()) {
             core.report_port(is_active);
         }
         is_active
@@ -302,10 +256,8 @@ impl Device {
         }
         let _settled = self.registration.lock();
         let core = self.reporter().core.lock().clone();
-        let (Some(core), Some(netdev)) = (
-            core.as_ref().and_then(|core| core.registered()),
-            self.port.netdev(),
-        ) else {
+        let core = core.as_ref().and_then(|core| core.registered());
+        let (Some(core), Some(netdev)) = (core, self.port.netdev()) else {
             return;
         };
         if chores.rescan_gids {
@@ -334,9 +286,7 @@ impl Device {
     /// Sleeps until an unregistration that has begun, if any, has ended.
     pub(in crate::driver::verbs) fn wait_for_unregistration(&self) {
         let core = self.reporter().core.lock().clone();
-        if let Some(core) = core {
-            core.wait_for_unregistration();
-        }
+        core.inspect(|core| core.wait_for_unregistration());
     }
 
     /// Unregisters the device, or waits until that is done, and forgets it.
@@ -350,14 +300,4 @@ impl Device {
     }
 }
 
-impl_has_work! {
-    impl HasWork<Self> for Device { self.monitor }
-}
-
-impl WorkItem for Device {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.do_chores();
-    }
-}
+work_items!(Device: monitor = 0 => Device::do_chores);

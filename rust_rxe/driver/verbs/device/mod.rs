@@ -20,10 +20,6 @@ use super::{
     stack::Stack, //
 };
 use crate::abstractions::{
-    compat::{
-        atomic::AtomicFlag,
-        string::CStr, //
-    },
     memory::MappingRequest,
     net::{
         NamespaceId,
@@ -36,8 +32,7 @@ use crate::abstractions::{
         paging,
         Attribute,
         Provider, //
-    },
-    sync::SpinLockBh, //
+    }, //
 };
 use crate::driver::{
     mr::Keys,
@@ -47,6 +42,7 @@ use crate::driver::{
         MAX_GROUP_MEMBERS, //
     },
     observe::Reporter,
+    prelude::*,
     queue::Mappings,
     table::Quota,
     uapi, //
@@ -62,19 +58,6 @@ use crate::wire::{
 use core::{
     fmt,
     net::IpAddr, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc,
-        Mutex, //
-    },
-    workqueue::Work, //
 };
 use lifecycle::Link;
 
@@ -163,11 +146,8 @@ impl Device {
         let Some((0, namespace, IpAddr::V6(address))) = network.directory.gid(&self.port, 0) else {
             return;
         };
-        if network
-            .ports
-            .namespace(namespace)
-            .is_none_or(|namespace| namespace.has_address(address))
-        {
+        let namespace = network.ports.namespace(namespace);
+        if namespace.is_none_or(|namespace| namespace.has_address(address)) {
             return;
         }
         self.has_explained_first_gid.store(true, Relaxed);
@@ -185,8 +165,8 @@ impl Device {
         u32::try_from(self.reporter().get(counter)).unwrap_or(u32::MAX)
     }
 
-    fn show_parent(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        writeln!(out, "{}", self.netdev().ok_or(fmt::Error)?.name())
+    fn netdev_mtu(&self) -> u32 {
+        self.port.netdev_mtu.load(Relaxed)
     }
 }
 
@@ -205,22 +185,16 @@ impl Provider for Device {
     const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, uapi::VERSION);
     const DEVICE_FILES: &'static [Attribute<Self>] = &[Attribute {
         name: c"parent",
-        show: Self::show_parent,
+        show: |device, out| writeln!(out, "{}", device.netdev().ok_or(fmt::Error)?.name()),
     }];
     const PORT_FILES: &'static [Attribute<Self>] = &[
         Attribute {
             name: c"netdev_mtu",
-            show: |device, out| writeln!(out, "{}", device.port.netdev_mtu.load(Relaxed)),
+            show: |device, out| writeln!(out, "{}", device.netdev_mtu()),
         },
         Attribute {
             name: c"max_payload",
-            show: |device, out| {
-                writeln!(
-                    out,
-                    "{}",
-                    mtu::payload_room(device.port.netdev_mtu.load(Relaxed))
-                )
-            },
+            show: |device, out| writeln!(out, "{}", mtu::payload_room(device.netdev_mtu())),
         },
     ];
 
@@ -229,9 +203,8 @@ impl Provider for Device {
     }
 
     fn counters(&self) -> impl Iterator<Item = u64> {
-        Counter::ALL
-            .into_iter()
-            .map(|counter| self.reporter().get(counter))
+        let value = |counter| self.reporter().get(counter);
+        Counter::ALL.into_iter().map(value)
     }
 
     fn attributes(&self) -> rdma::DeviceAttributes {
@@ -281,7 +254,7 @@ impl Provider for Device {
             is_active: link.is_active,
             max_mtu: Mtu::MAX.to_ib(),
             active_mtu: self.port.mtu().to_ib(),
-            phys_mtu: self.port.netdev_mtu.load(Relaxed),
+            phys_mtu: self.netdev_mtu(),
             max_msg_sz: MAX_MESSAGE,
             bad_pkey_cntr: self.saturated(Counter::BadPkey),
             qkey_viol_cntr: self.saturated(Counter::BadQkey),
@@ -303,15 +276,10 @@ impl Provider for Device {
                 "{address} on {netdev} gets no GID: cannot bind UDP port 4791 there ({error:?})"
             ));
         })?;
-        let ownership = Some(Ownership::new(
-            &self.stack.network,
-            &self.port,
-            namespace.id(),
-            &gid,
-        )?);
+        let ownership = Ownership::new(&self.stack.network, &self.port, namespace.id(), &gid)?;
         self.gids_changed();
         Ok(GidEntry {
-            ownership,
+            ownership: Some(ownership),
             device: self.clone(),
             _socket,
         })

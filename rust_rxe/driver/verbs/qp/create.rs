@@ -13,18 +13,16 @@ use super::{
     service,
     QpObject, //
 };
-use crate::abstractions::{
-    compat::errno::EOPNOTSUPP,
-    rdma::{
-        consumer::Limits,
-        QpCapacity,
-        QpInit,
-        QpType, //
-    },
+use crate::abstractions::rdma::{
+    consumer::Limits,
+    QpCapacity,
+    QpInit,
+    QpType, //
 };
 use crate::driver::{
     mr::Accessor,
     net::Endpoint,
+    prelude::*,
     qp::{
         Parts,
         Qp, //
@@ -32,7 +30,10 @@ use crate::driver::{
     queue::{
         ReceiveQueue,
         ReceiveRing,
-        SendQueue, //
+        Ring,
+        SendQueue,
+        SendRing,
+        Source, //
     },
     sched::Task,
     table::Share,
@@ -41,72 +42,51 @@ use crate::driver::{
         layout::{
             CreateQpResponse,
             Plain, //
-        },
-    },
+        }, //
+    }, //
 };
 use crate::transport::Service;
 use core::fmt;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
 
 /// The most requests that an RC queue pair works on at once. The rest wait in the send queue.
 const MAX_IN_FLIGHT: u32 = 256;
 
-fn refuse(device: &Device, error: impl Into<Error>, cause: fmt::Arguments<'_>) -> Error {
-    device
-        .reporter()
-        .refuse(error, "refused to create a QP", cause)
+fn explain(device: &Device, cause: fmt::Arguments<'_>) {
+    let reporter = device.reporter();
+    reporter.log(format_args!("refused to create a QP: {cause}"));
 }
 
 /// Checks what is asked for, and rounds it up to what costs nothing more.
 fn check(device: &Device, init: &QpInit<'_, Device>) -> Result<(QpType, QpCapacity)> {
-    let kind = init.kind.map_err(|kind| {
-        refuse(
-            device,
-            EOPNOTSUPP,
-            format_args!("type {kind} is not RC, UC or UD"),
-        )
-    })?;
-    if init.create_flags != 0 {
-        return Err(refuse(
-            device,
-            EOPNOTSUPP,
-            format_args!("create_flags {:#x} are not supported", init.create_flags),
-        ));
+    let explain = |cause: fmt::Arguments<'_>| explain(device, cause);
+    let unknown = |kind: &u32| explain(format_args!("type {kind} is not RC, UC or UD"));
+    let kind = init.kind.inspect_err(unknown).map_err(|_| EOPNOTSUPP)?;
+    if let flags @ 1.. = init.create_flags {
+        explain(format_args!("create_flags {flags:#x} are not supported"));
+        return Err(EOPNOTSUPP.into());
     }
     let mut wanted = init.capacity;
     if init.srq.is_some() {
         (wanted.max_recv_wr, wanted.max_recv_sge) = (0, 0);
     }
-    let limits = &device.stack.settings;
+    let limits = device.stack.settings;
+    let max_inline = limits.max_inline_data;
     for (name, value, limit) in [
         ("max_send_wr", wanted.max_send_wr, MAX_REQUESTS),
         ("max_recv_wr", wanted.max_recv_wr, MAX_REQUESTS),
         ("max_send_sge", wanted.max_send_sge, limits.max_sge),
         ("max_recv_sge", wanted.max_recv_sge, limits.max_sge),
-        (
-            "max_inline_data",
-            wanted.max_inline_data,
-            limits.max_inline_data,
-        ),
+        ("max_inline_data", wanted.max_inline_data, max_inline),
     ] {
         if value > limit {
-            return Err(refuse(
-                device,
-                EINVAL,
-                format_args!("{name} is {value}, and the limit is {limit}"),
-            ));
+            explain(format_args!("{name} is {value}, and the limit is {limit}"));
+            return Err(EINVAL);
         }
     }
     wanted.max_send_wr = wanted.max_send_wr.max(1);
     wanted.max_send_sge = wanted.max_send_sge.max(1);
     let list_size = wanted.max_send_sge.saturating_mul(uapi::SGE_SIZE);
-    wanted.max_inline_data = wanted
-        .max_inline_data
-        .max(list_size)
-        .min(limits.max_inline_data);
+    wanted.max_inline_data = wanted.max_inline_data.max(list_size).min(max_inline);
     Ok((kind, wanted))
 }
 
@@ -115,14 +95,12 @@ fn queues(
     init: &QpInit<'_, Device>,
     pd: &PdObject,
     user: User<'_>,
-    service: Service,
     slots: u32,
     capacity: &mut QpCapacity,
-) -> Result<(SendQueue, ReceiveQueue)> {
-    let max_inline = capacity.max_inline_data.max(uapi::ATOMIC_WRITE_SIZE);
+) -> Result<(Source, ReceiveQueue)> {
     let send_limits = Limits {
         max_sges: capacity.max_send_sge,
-        max_inline,
+        max_inline: capacity.max_inline_data.max(uapi::ATOMIC_WRITE_SIZE),
     };
     let own_limits = Limits {
         max_sges: capacity.max_recv_sge,
@@ -131,45 +109,31 @@ fn queues(
     let receive_limits = init.srq.map_or(own_limits, |srq| srq.limits);
     let shared = init.srq.map(|srq| ReceiveRing::Shared(srq.srq.clone()));
 
+    let (max_sends, max_receives) = (capacity.max_send_wr, capacity.max_recv_wr);
     if let Some(kernel) = &init.kernel_queues {
-        kernel
-            .send
-            .allocate(capacity.max_send_wr, slots, send_limits)?;
-        kernel
-            .receive
-            .allocate(capacity.max_recv_wr, 1, receive_limits)?;
-        let sends = SendQueue::for_kernel(kernel.send.clone(), slots, service, init.signal_all)?;
+        kernel.send.allocate(max_sends, slots, send_limits)?;
+        kernel.receive.allocate(max_receives, 1, receive_limits)?;
         let ring = shared.unwrap_or(ReceiveRing::None);
-        return Ok((
-            sends,
-            ReceiveQueue::new(ring, Some(kernel.receive.clone()), receive_limits)?,
-        ));
+        let receives = ReceiveQueue::new(ring, Some(kernel.receive.clone()), receive_limits)?;
+        return Ok((Source::Kernel(kernel.send.clone()), receives));
     }
+
     let (user, mut response) = (user.ok_or(EINVAL)?, CreateQpResponse::read(&[]));
+    let (mappings, addresses) = (user.context()?, pd.addresses.clone());
+    let describe = |ring: &Ring| (ring.mapping(), ring.capacity().min(MAX_REQUESTS));
     let receive_ring = match shared {
         Some(shared) => shared,
         None => {
-            let ring = ReceiveRing::create(user.context()?, capacity.max_recv_wr, receive_limits)?;
-            (response.rq_mi, capacity.max_recv_wr) =
-                (ring.mapping(), ring.capacity().min(MAX_REQUESTS));
+            let ring = ReceiveRing::create(mappings, max_receives, receive_limits)?;
+            (response.rq_mi, capacity.max_recv_wr) = describe(&ring);
             ReceiveRing::Own(ring)
         }
     };
-    let ring = SendQueue::ring(user.context()?, capacity.max_send_wr, send_limits)?;
-    (response.sq_mi, capacity.max_send_wr) = (ring.mapping(), ring.capacity().min(MAX_REQUESTS));
+    let sends = SendRing::new(mappings, addresses, (max_sends, slots), send_limits)?;
+    (response.sq_mi, capacity.max_send_wr) = describe(&sends.ring);
     respond(user, response)?;
-    let sends = SendQueue::for_user(
-        ring,
-        pd.addresses.clone(),
-        slots,
-        send_limits,
-        service,
-        init.signal_all,
-    )?;
-    Ok((
-        sends,
-        ReceiveQueue::new(receive_ring, None, receive_limits)?,
-    ))
+    let receives = ReceiveQueue::new(receive_ring, None, receive_limits)?;
+    Ok((Source::User(sends), receives))
 }
 
 impl QpObject {
@@ -178,27 +142,16 @@ impl QpObject {
         let pd = init.pd.ok_or(EOPNOTSUPP)?;
         let device = &pd.device;
         let (kind, capacity) = check(device, &init)?;
-        let limit = device.stack.settings.max_qp;
-        let share = device.quotas.qps.take(1);
-        let share = share.map_err(|error| {
-            refuse(
-                device,
-                error,
-                format_args!("the device has all of its {limit}"),
-            )
-        })?;
+        let explain = |cause: fmt::Arguments<'_>| explain(device, cause);
+        let (limit, share) = (device.stack.settings.max_qp, device.quotas.qps.take(1));
+        let share =
+            share.inspect_err(|_| explain(format_args!("the device has all of its {limit}")))?;
         let depth = capacity.max_send_wr.max(capacity.max_recv_wr);
-        Self::build(init, pd, kind, capacity, share, user).map_err(|error| match error {
-            ENOMEM => refuse(
-                device,
-                error,
-                format_args!("there is no memory for queues of {depth} entries"),
-            ),
-            _ => refuse(
-                device,
-                error,
-                format_args!("the request is malformed ({error:?})"),
-            ),
+        Self::build(init, pd, kind, capacity, share, user).inspect_err(|&error| match error {
+            ENOMEM => explain(format_args!(
+                "there is no memory for queues of {depth} entries"
+            )),
+            _ => explain(format_args!("the request is malformed ({error:?})")),
         })
     }
 
@@ -213,25 +166,16 @@ impl QpObject {
         let (device, service, signal_all) = (pd.device.clone(), service(kind), init.signal_all);
         let (stack, is_reliable) = (&device.stack, service == Service::Reliable);
         let (send_cq, receive_cq) = init.send_cq.zip(init.recv_cq).ok_or(EOPNOTSUPP)?;
-        let (number, claim) = stack
-            .network
-            .directory
-            .claim_qp(&device.port, kind == QpType::Gsi)?;
+        let directory = &stack.network.directory;
+        let (number, claim) = directory.claim_qp(&device.port, kind == QpType::Gsi)?;
         // UC and UD requests complete as soon as they are sent.
-        let slots = if is_reliable {
-            capacity.max_send_wr.min(MAX_IN_FLIGHT)
-        } else {
-            1
-        };
-        let (sends, receives) = queues(&init, pd, user, service, slots, &mut capacity)?;
-        let task = Task::new(
-            stack.queues.clone(),
-            device.quotas.waiting.clone(),
-            is_reliable,
-        )?;
+        let in_flight = if is_reliable { MAX_IN_FLIGHT } else { 1 };
+        let slots = capacity.max_send_wr.min(in_flight);
+        let (source, receives) = queues(&init, pd, user, slots, &mut capacity)?;
+        let waiting = device.quotas.waiting.clone();
         let endpoint = Endpoint {
             port: device.port.clone(),
-            task,
+            task: Task::new(stack.queues.clone(), waiting, is_reliable)?,
             is_user: user.is_some(),
         };
         let qp = Qp::new(Parts {
@@ -244,7 +188,7 @@ impl QpObject {
             events: init.events,
             cqs: [send_cq.cq.clone(), receive_cq.cq.clone()],
             slots,
-            sends,
+            sends: SendQueue::new(source, slots, service, signal_all)?,
             receives,
             receive_pd: init.srq.map_or(pd.id, |srq| srq.pd),
             memory: Accessor::new(device.keys.clone(), pd.id),

@@ -23,22 +23,19 @@ use crate::abstractions::rdma::{
 };
 use crate::driver::{
     net::Endpoint,
+    prelude::*,
     qp::Qp,
     queue::from_kernel,
     table::{
         Claim,
         Share, //
-    },
+    }, //
 };
 use crate::transport::{
     Operation,
     Service, //
 };
 use core::net::IpAddr;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
 
 pub(crate) struct QpObject {
     qp: Arc<Qp>,
@@ -62,9 +59,7 @@ impl QpObject {
     #[inline]
     fn check_can_send(&self) -> Result {
         let early = [QpState::Reset, QpState::Init, QpState::Rtr];
-        (!early.into_iter().any(|state| self.qp.is_in(state)))
-            .then_some(())
-            .ok_or(EINVAL)
+        ensure(!early.into_iter().any(|state| self.qp.is_in(state)), EINVAL)
     }
 }
 
@@ -91,9 +86,7 @@ impl rdma::QueuePair<Device> for QpObject {
     }
 
     fn describe(&self, details: &mut Details<'_>) -> Result {
-        let statistics = self
-            .qp
-            .lock(|locked| Ok(locked.engine.protocol.statistics()))?;
+        let statistics = self.qp.lock(|qp| Ok(qp.engine.protocol.statistics()))?;
         details.number(c"window", statistics.window.into())?;
         details.number(c"rtt_us", statistics.rtt_ns / 1000)?;
         details.number(c"resent", statistics.resent)?;
@@ -103,19 +96,12 @@ impl rdma::QueuePair<Device> for QpObject {
     }
 
     fn attach(&self, group: IpAddr) -> Result {
-        if self.kind != QpType::Ud || !group.is_multicast() {
-            return Err(EINVAL);
-        }
-        let (network, member) = (
-            &self.device.stack.network,
-            (self.qp.number, &self.qp.endpoint),
-        );
-        network.groups.attach(
-            &network.directory,
-            &self.device.quotas.groups,
-            member,
-            group,
-        )
+        ensure(self.kind == QpType::Ud && group.is_multicast(), EINVAL)?;
+        let (network, quota) = (&self.device.stack.network, &self.device.quotas.groups);
+        let member = (self.qp.number, &self.qp.endpoint);
+        network
+            .groups
+            .attach(&network.directory, quota, member, group)
     }
 
     fn detach(&self, group: IpAddr) -> Result {
@@ -127,13 +113,10 @@ impl rdma::QueuePair<Device> for QpObject {
     /// to any kind of QP.
     fn check_send(&self, work: &SendWork) -> Result {
         self.check_can_send()?;
-        let (wqe, _) = from_kernel(work)
-            .0
-            .wqe(service(self.kind), Ok(work.length), false);
+        let (fields, _) = from_kernel(work);
+        let (wqe, _) = fields.wqe(service(self.kind), Ok(work.length), false);
         let is_malformed = matches!(wqe.operation, Operation::Invalid(_));
-        (!is_malformed || self.qp.is_in(QpState::Err))
-            .then_some(())
-            .ok_or(EINVAL)
+        ensure(!is_malformed || self.qp.is_in(QpState::Err), EINVAL)
     }
 
     fn ring_doorbell(&self) -> Result {
@@ -141,9 +124,7 @@ impl rdma::QueuePair<Device> for QpObject {
     }
 
     fn post_receives(&self, post: impl FnOnce() -> Result) -> Result {
-        if self.qp.is_in(QpState::Reset) {
-            return Err(EINVAL);
-        }
+        ensure(!self.qp.is_in(QpState::Reset), EINVAL)?;
         let outcome = post();
         // If this misses the error state, the pass that follows its publication finds the receives.
         if self.qp.is_in(QpState::Err) {

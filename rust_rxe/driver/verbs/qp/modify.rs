@@ -6,18 +6,15 @@ use super::{
     service,
     QpObject, //
 };
-use crate::abstractions::{
-    compat::errno::EOPNOTSUPP,
-    rdma::{
-        Access,
-        Address,
-        QpAttributes,
-        QpMask,
-        QpState,
-        QpStatus, //
-    },
+use crate::abstractions::rdma::{
+    Access,
+    QpAttributes,
+    QpMask,
+    QpState,
+    QpStatus, //
 };
 use crate::driver::{
+    prelude::*,
     qp::{
         core_state,
         Engine, //
@@ -36,7 +33,6 @@ use crate::wire::{
     Qpn, //
 };
 use core::fmt;
-use kernel::prelude::*;
 
 /// The largest code for a time, in five bits.
 const MAX_TIME_CODE: u32 = 31;
@@ -56,74 +52,56 @@ fn transport_state(state: QpState) -> State {
 }
 
 impl QpObject {
-    fn refuse(&self, error: impl Into<Error>, cause: fmt::Arguments<'_>) -> Error {
-        let number = self.qp.number;
-        self.qp
-            .reporter()
-            .refuse(error, format_args!("QP {number}: refused to modify"), cause)
+    fn explain(&self, cause: fmt::Arguments<'_>) {
+        let (reporter, number) = (self.qp.reporter(), self.qp.number);
+        reporter.log(format_args!("QP {number}: refused to modify: {cause}"));
+    }
+
+    fn invalid(&self, cause: fmt::Arguments<'_>) -> Result {
+        self.explain(cause);
+        Err(EINVAL)
     }
 
     /// Checks what does not depend on the state.
-    fn check_values(&self, changes: &QpAttributes, mask: QpMask) -> Result {
+    fn check_values(&self, new: &QpAttributes, mask: QpMask) -> Result {
         if mask.has_unsupported() {
-            return Err(self.refuse(
-                EOPNOTSUPP,
-                format_args!(
-                    "the mask {mask} asks for an alternate path, a rate limit or new sizes"
-                ),
+            self.explain(format_args!(
+                "the mask {mask} asks for an alternate path, a rate limit or new sizes"
             ));
+            return Err(EOPNOTSUPP.into());
         }
         let max_reads = self.device.stack.settings.max_qp_rd_atom;
+        let wide = |value: Option<u8>| value.map(u32::from);
         for (name, value, limit) in [
-            ("pkey_index", changes.pkey_index.map(u32::from), 0),
-            ("timeout", changes.timeout.map(u32::from), MAX_TIME_CODE),
-            (
-                "min_rnr_timer",
-                changes.min_rnr_timer.map(u32::from),
-                MAX_TIME_CODE,
-            ),
-            ("retry_cnt", changes.retry_cnt.map(u32::from), MAX_RETRIES),
-            ("rnr_retry", changes.rnr_retry.map(u32::from), MAX_RETRIES),
-            (
-                "max_rd_atomic",
-                changes.max_rd_atomic.map(u32::from),
-                max_reads,
-            ),
+            ("pkey_index", new.pkey_index.map(u32::from), 0),
+            ("timeout", wide(new.timeout), MAX_TIME_CODE),
+            ("min_rnr_timer", wide(new.min_rnr_timer), MAX_TIME_CODE),
+            ("retry_cnt", wide(new.retry_cnt), MAX_RETRIES),
+            ("rnr_retry", wide(new.rnr_retry), MAX_RETRIES),
+            ("max_rd_atomic", wide(new.max_rd_atomic), max_reads),
             (
                 "max_dest_rd_atomic",
-                changes.max_dest_rd_atomic.map(u32::from),
+                wide(new.max_dest_rd_atomic),
                 max_reads,
             ),
-            ("dest_qp_num", changes.dest_qp_num, Qpn::MULTICAST.get()),
+            ("dest_qp_num", new.dest_qp_num, Qpn::MULTICAST.get()),
         ] {
             if let Some(value) = value.filter(|&value| value > limit) {
-                return Err(self.refuse(
-                    EINVAL,
-                    format_args!("{name} is {value}, and the limit is {limit}"),
-                ));
+                return self.invalid(format_args!("{name} is {value}, and the limit is {limit}"));
             }
         }
-        if let Some(code) = changes
-            .path_mtu
-            .filter(|&code| Mtu::from_ib(code).is_none())
-        {
-            return Err(self.refuse(EINVAL, format_args!("path_mtu {code} is no MTU's code")));
+        if let Some(code) = new.path_mtu.filter(|&code| Mtu::from_ib(code).is_none()) {
+            return self.invalid(format_args!("path_mtu {code} is no MTU's code"));
         }
-        changes
+        match new
             .address
-            .as_ref()
-            .map_or(Ok(()), |address| self.check_address(address))
-    }
-
-    fn check_address(&self, address: &Address) -> Result {
-        let (index, source, destination) = (address.gid_index, address.source, address.destination);
-        if source.is_ipv4() != destination.is_ipv4() {
-            return Err(self.refuse(
-                EINVAL,
-                format_args!("GID {index} is {source}, which cannot reach {destination}"),
-            ));
+            .map(|ah| (ah.gid_index, ah.source, ah.destination))
+        {
+            Some((index, from, to)) if from.is_ipv4() != to.is_ipv4() => self.invalid(
+                format_args!("GID {index} is {from}, which cannot reach {to}"),
+            ),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Programs ask for the largest path MTU without looking, and it works while packets are short.
@@ -140,27 +118,20 @@ impl QpObject {
 
     fn check_transition(&self, engine: &Engine, changes: &QpAttributes, mask: QpMask) -> Result {
         let from = core_state(engine.protocol.state());
-        let to = changes.state.unwrap_or(from);
+        let (kind, to) = (self.kind, changes.state.unwrap_or(from));
         if let Some(assumed) = changes.current_state.filter(|&assumed| assumed != from) {
-            return Err(self.refuse(
-                EINVAL,
-                format_args!("it is in {from:?}, not in {assumed:?}"),
-            ));
+            self.invalid(format_args!("it is in {from:?}, not in {assumed:?}"))
+        } else if !mask.allows(kind, from, to) {
+            self.invalid(format_args!(
+                "{kind:?} cannot go from {from:?} to {to:?} with the mask {mask}"
+            ))
+        } else if engine.protocol.is_draining() && !matches!(to, QpState::Err | QpState::Reset) {
+            self.invalid(format_args!(
+                "it cannot go to {to:?} before its send queue has drained"
+            ))
+        } else {
+            Ok(())
         }
-        if !mask.allows(self.kind, from, to) {
-            let kind = self.kind;
-            return Err(self.refuse(
-                EINVAL,
-                format_args!("{kind:?} cannot go from {from:?} to {to:?} with the mask {mask}"),
-            ));
-        }
-        if engine.protocol.is_draining() && !matches!(to, QpState::Err | QpState::Reset) {
-            return Err(self.refuse(
-                EINVAL,
-                format_args!("it cannot go to {to:?} before its send queue has drained"),
-            ));
-        }
-        Ok(())
     }
 
     pub(super) fn change(&self, changes: &QpAttributes, mask: QpMask) -> Result {
@@ -177,18 +148,15 @@ impl QpObject {
             let engine = &mut *locked.engine;
             self.check_transition(engine, changes, mask)?;
             // The old table is freed once the lock has been released.
-            replies = replies
-                .take()
-                .map(|replies| engine.protocol.replace_replies(replies));
+            let new = replies.take();
+            replies = new.map(|new| engine.protocol.replace_replies(new));
             apply(engine, changes);
             if let Some(mtu) = changes.path_mtu.and_then(Mtu::from_ib) {
                 engine.resources.is_oversized = self.warn_if_oversized(mtu);
             }
             if let Some(state) = changes.state {
-                locked.move_to(
-                    transport_state(state),
-                    changes.notify_drained.unwrap_or(false),
-                );
+                let notify_drained = changes.notify_drained.unwrap_or(false);
+                locked.move_to(transport_state(state), notify_drained);
             }
             Ok(())
         });
@@ -196,19 +164,12 @@ impl QpObject {
         outcome
     }
 
-    pub(super) fn status(
-        &self,
-        Engine {
-            protocol,
-            resources,
-            ..
-        }: &Engine,
-    ) -> QpStatus {
+    pub(super) fn status(&self, engine: &Engine) -> QpStatus {
+        let (protocol, resources) = (&engine.protocol, &engine.resources);
         let own = protocol.attributes();
-        let mtu = if service(self.kind) == Service::Datagram {
-            self.device.port.mtu()
-        } else {
-            own.path_mtu
+        let mtu = match service(self.kind) {
+            Service::Datagram => self.device.port.mtu(),
+            _ => own.path_mtu,
         };
         let attributes = QpAttributes {
             state: Some(core_state(protocol.state())),
