@@ -35,13 +35,14 @@ impl Burst {
         let has_emptied_cq =
             cq_mark.is_some() && mem::replace(&mut self.cq_mark, cq_mark) != cq_mark;
         let has_caught_up = mem::take(&mut self.has_heard_peer) || has_emptied_cq;
-        // A poster that has caught up may be about to wait. The burst lasts if it has paid off.
+        // A poster that has caught up may be about to wait.
         let is_early =
             waiting > 0 || (!has_caught_up && now.saturating_sub(self.ended) < self.took);
-        self.early = if is_early {
-            self.early.saturating_add(1)
-        } else {
-            0
+        self.early = match self.early {
+            early if is_early => early.saturating_add(1),
+            // The poster may only have been preempted, so a burst that has paid off gets one more try.
+            early if early > EARLY_DOORBELLS => EARLY_DOORBELLS,
+            _ => 0,
         };
         !has_caught_up && self.early >= EARLY_DOORBELLS && waiting.saturating_add(1) < self.batch
     }

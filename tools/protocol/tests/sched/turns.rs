@@ -29,16 +29,29 @@ fn sent(bytes: u32) -> Outcome {
 
 /// Posts WQEs of `bytes` without a pause, and returns how many shared each pass.
 fn post(count: u32, bytes: u32, cq_mark: impl Fn(u32) -> Option<u32>) -> Vec<u32> {
+    post_with_gaps(count, bytes, cq_mark, |_| DOORBELL_NS)
+}
+
+fn post_with_gaps(
+    count: u32,
+    bytes: u32,
+    cq_mark: impl Fn(u32) -> Option<u32>,
+    gap_before: impl Fn(u32) -> u64,
+) -> Vec<u32> {
     let (mut schedule, mut now, mut waiting, mut passes) = (Schedule::new(true), 0, 0, Vec::new());
     let mut timer = None;
-    for number in 0..count {
-        (now, waiting) = (now + DOORBELL_NS, waiting + 1);
-        let mut step = schedule.kick(Reason::Doorbell(cq_mark(number)), Context::Task, now);
+    let mut number = 0;
+    while number < count {
+        let next_doorbell = now + gap_before(number);
+        let mut step = if let Some(expiry) = timer.take_if(|timer| *timer < next_doorbell) {
+            now = now.max(expiry);
+            schedule.kick(Reason::Timer, Context::Softirq, now)
+        } else {
+            let reason = Reason::Doorbell(cq_mark(number));
+            (now, waiting, number) = (next_doorbell, waiting + 1, number + 1);
+            schedule.kick(reason, Context::Task, now)
+        };
         timer = schedule.timer_to_set().or(timer);
-        if step == Step::Nothing && timer.take_if(|timer| *timer <= now).is_some() {
-            step = schedule.kick(Reason::Timer, Context::Softirq, now);
-            timer = schedule.timer_to_set();
-        }
         if step == Step::QueueWorker {
             step = schedule.start(Context::Worker, false, now);
         }
@@ -75,6 +88,28 @@ fn the_fourth_early_doorbell_starts_a_burst() {
 fn a_full_batch_does_not_wait() {
     assert_eq!(post(20, 32 << 10, |_| None)[4..], [4; 4]);
     assert_eq!(post(20, 128 << 10, |_| None), [1; 20]);
+}
+
+#[test]
+fn a_burst_survives_a_poster_that_is_preempted_after_each_batch() {
+    let gap = |number| match number {
+        8.. if number % 4 == 0 => 10 * PASS_NS,
+        _ => DOORBELL_NS,
+    };
+    assert_eq!(post_with_gaps(24, 32 << 10, |_| None, gap)[4..], [4; 5]);
+}
+
+#[test]
+fn a_burst_ends_when_its_poster_stays_slow() {
+    let gap = |number| {
+        if number < 8 {
+            DOORBELL_NS
+        } else {
+            10 * PASS_NS
+        }
+    };
+    let passes = post_with_gaps(20, 32 << 10, |_| None, gap);
+    assert!(passes.ends_with(&[1; 8]), "{passes:?}");
 }
 
 #[test]
