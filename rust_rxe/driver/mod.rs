@@ -5,6 +5,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `uapi` | The bytes shared with a process, to and from values |
+//! | `prelude` | The kernel's prelude, with locks, trees and work items |
 //! | `table` | Look-up by number, and quotas |
 //! | `observe` | Counters, tracepoints and log lines |
 //! | `sched` | Who runs a QP, where and when; its inbox |

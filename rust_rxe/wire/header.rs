@@ -152,6 +152,7 @@ impl Header {
         let [_, q0, q1, q2] = self.destination.get().to_be_bytes();
         let [_, p0, p1, p2] = self.psn.get().to_be_bytes();
         let mut out = Writer(out);
+        // Each field is checked against the room, so the BTH goes as two.
         out.bytes([
             self.code.byte(),
             flags,

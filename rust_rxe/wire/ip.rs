@@ -66,6 +66,7 @@ impl Envelope {
     pub fn emit(&self, udp_payload_len: usize, out: &mut [u8]) {
         let mut out = Writer(out);
         self.emit_ip(udp_payload_len, &mut out);
+        // One field is checked against the room, and stored, faster than four.
         let ([a, b], [c, d]) = (self.source_port.to_be_bytes(), UDP_PORT.to_be_bytes());
         let [e, f] = length_field(UDP_SIZE, udp_payload_len).to_be_bytes();
         out.bytes([a, b, c, d, e, f, 0, 0]);

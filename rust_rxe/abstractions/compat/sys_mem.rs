@@ -12,4 +12,7 @@
 pub(in crate::abstractions) unsafe fn copy(from: *const u8, to: *mut u8, count: usize) {
     // SAFETY: By the caller's promise.
     unsafe { kernel::bindings::memcpy(to.cast(), from.cast(), count) };
+    // The compiler knows `memcpy`, and could serve later reads of the copy from the original.
+    // SAFETY: There is no instruction.
+    unsafe { core::arch::asm!("/* {} */", in(reg) to, options(nostack, preserves_flags)) };
 }

@@ -21,6 +21,10 @@ impl Access {
     pub(crate) const FLUSH_GLOBAL: Self = Self(bindings::IB_ACCESS_FLUSH_GLOBAL);
     pub(crate) const FLUSH_PERSISTENT: Self = Self(bindings::IB_ACCESS_FLUSH_PERSISTENT);
 
+    /// Each right under which memory can be changed.
+    pub(crate) const ANY_WRITE: Self =
+        Self(Self::LOCAL_WRITE.0 | Self::REMOTE_WRITE.0 | Self::REMOTE_ATOMIC.0);
+
     /// Wraps flags, known or not.
     pub(crate) const fn from_bits(bits: u32) -> Self {
         Self(bits)

@@ -162,8 +162,7 @@ impl Accessor {
             }
         }
 
-        let write =
-            access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
+        let write = access.intersects(Access::ANY_WRITE);
         let (backing, offset) = (&state.backing, usize::try_from(offset).map_err(|_| Denied)?);
         let opened = Opened {
             backing,

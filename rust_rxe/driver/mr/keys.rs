@@ -124,13 +124,17 @@ impl Key {
 
     /// Lets look-ups find `object`.
     pub(crate) fn publish(&self, object: Keyed) {
-        self.claim.as_ref().inspect(|claim| claim.publish(object));
+        if let Some(claim) = &self.claim {
+            claim.publish(object);
+        }
     }
 }
 
 impl Drop for Key {
     fn drop(&mut self) {
-        self.claim.as_ref().inspect(|claim| claim.withdraw());
+        if let Some(claim) = &self.claim {
+            claim.withdraw();
+        }
         let mut quarantine = self.keys.quarantine.lock();
         let oldest = quarantine.oldest;
         quarantine.oldest = oldest.wrapping_add(1) % QUARANTINE;

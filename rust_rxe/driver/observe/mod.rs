@@ -79,6 +79,7 @@ impl Reporter {
         count: u32,
     ) {
         let mut psns = (0..count).map(|index| header.psn.plus(index).get());
+        // One that is off ends the loop at once.
         psns.all(|psn| point(&self.name, qp.get(), header.opcode(), psn, length));
     }
 

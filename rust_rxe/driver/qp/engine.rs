@@ -191,7 +191,7 @@ impl Engine {
         let polls = has_own_ring && !qp.receive_cq.has_overflowed();
         let poll = self.failed_at.filter(|_| polls).map(|failed_at| {
             let interval = now.0.saturating_sub(failed_at.0) / 4;
-            let interval = interval.max(MIN_ERROR_POLL).min(MAX_ERROR_POLL);
+            let interval = interval.clamp(MIN_ERROR_POLL, MAX_ERROR_POLL);
             now.0.saturating_add(interval)
         });
         let deadline = self.protocol.deadline().map(|due| due.0);

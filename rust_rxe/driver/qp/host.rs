@@ -315,7 +315,8 @@ impl Memory for Host<'_, '_> {
             }
             _ => None,
         };
-        self.pass.rules.check(outcome, "a local WQE runs once")?
+        let rules = &mut self.pass.rules;
+        rules.check(outcome, "a local WQE is executed once")?
     }
 
     fn check_remote(
@@ -436,10 +437,8 @@ impl Link for Host<'_, '_> {
                 _ => Ok(1),
             }
         };
-        let taken = match pass
-            .transmitter
-            .add(to, header, length as usize, count, fill)
-        {
+        let transmitter = &mut pass.transmitter;
+        let taken = match transmitter.add(to, header, length as usize, count, fill) {
             // The MTU has shrunk, and may grow again. Until then this is a loss.
             Err(TransmitError::TooLong) if !pass.resources.is_oversized => 1,
             outcome => outcome?,

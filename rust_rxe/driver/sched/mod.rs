@@ -249,6 +249,10 @@ impl Task {
         let _preemption = PreemptionOff::new();
         let now = time::now();
         let mut state = self.state.lock();
+        // The schedule would note a call of the worker that nobody makes.
+        if state.running.is_none() {
+            return false;
+        }
         let step = ask(&mut state.schedule, now);
         let turn = self.turn(&mut state, step, context);
         drop(state);

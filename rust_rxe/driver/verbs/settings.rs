@@ -22,7 +22,7 @@ pub(super) const MAX_FAST_PAGES: u32 = 512;
 const MAX_GIDS: u32 = 1024;
 /// The most multicast groups on a device.
 pub(super) const MAX_GROUPS: u32 = 8192;
-/// The module's parameters, checked. `parameters.c` describes each.
+/// The module's parameters. `parameters.c` describes each.
 pub(super) type Settings = &'static compat::Parameters;
 
 /// Reads the parameters, and logs the one that is out of range.

@@ -18,6 +18,7 @@ use crate::abstractions::{
             Registration,
             Request,
             SendWork,
+            Terms,
             Usage, //
         },
         provider::{
@@ -98,11 +99,13 @@ unsafe fn read_send<'a, P: Provider>(
                     return Err(EINVAL);
                 }
                 let (mr_key, pages) = MrSlot::<P>::get(mr).1.as_ref().ok_or(EINVAL)?.parts();
-                registers = Some(pages);
+                let (key, access) = ((*raw).key, Access::from_bits((*raw).access as u32));
+                let is_writable = access.intersects(Access::ANY_WRITE);
+                registers = Some((pages, Terms { key, is_writable }));
                 Operands::Register(Registration {
                     mr_key,
-                    key: (*raw).key,
-                    access: Access::from_bits((*raw).access as u32),
+                    key,
+                    access,
                     address: (*mr).iova,
                     length: (*mr).length,
                 })

@@ -32,17 +32,25 @@ use kernel::{
     sync::Arc, //
 };
 
+/// What a `REG_MR` request says of the pages that it lends.
+#[derive(Clone, Copy, Default)]
+pub(in crate::abstractions::rdma) struct Terms {
+    pub(in crate::abstractions::rdma) key: u32,
+    pub(in crate::abstractions::rdma) is_writable: bool,
+}
+
 /// The pages of a fast registration.
 ///
 /// # Invariants
 ///
 /// Taken as one run of pages of `page_size`, the `length` bytes of `pages` from `offset` on are
-/// memory that a consumer has passed by its DMA addresses.
+/// memory that a consumer has passed by its DMA addresses. It may be written if `terms` say so.
 struct PageList {
     pages: KVec<usize>,
     page_size: usize,
     offset: usize,
     length: usize,
+    terms: Terms,
 }
 
 impl PageList {
@@ -53,12 +61,13 @@ impl PageList {
             page_size: 0,
             offset: 0,
             length: 0,
+            terms: Terms::default(),
         })
     }
 
-    /// Becomes a copy of `other`. Does not allocate, and fails if there is no room.
-    fn copy_from(&mut self, other: &Self) -> Result {
-        self.length = 0;
+    /// Becomes a copy of `other`, on `terms`. Does not allocate, and fails if there is no room.
+    fn copy_from(&mut self, other: &Self, terms: Terms) -> Result {
+        (self.length, self.terms) = (0, terms);
         self.pages.clear();
         other
             .pages
@@ -75,8 +84,9 @@ impl PageList {
         let page = *self.pages.get(position.checked_div(self.page_size)?)?;
         let inside = position.checked_rem(self.page_size)?;
         let start = ptr::with_exposed_provenance_mut(page.checked_add(inside)?);
+        let length = left.min(self.page_size.checked_sub(inside)?);
         // SAFETY: By the invariant this is the consumer's memory, lent to the device.
-        unsafe { Span::new(start, left.min(self.page_size.checked_sub(inside)?), true) }.skip(0)
+        unsafe { Span::new(start, length, self.terms.is_writable) }.skip(0)
     }
 }
 
@@ -181,7 +191,7 @@ pub(crate) struct FastPages {
 }
 
 /// Shows that a `REG_MR` request for these pages has been posted, and has not completed.
-pub(crate) struct RegistrationRequest<'a>(pub(super) &'a FastPages);
+pub(crate) struct RegistrationRequest<'a>(pub(super) &'a FastPages, pub(super) Terms);
 
 impl FastPages {
     pub(in crate::abstractions::rdma) fn new(capacity: u32) -> Result<Arc<Self>> {
@@ -198,7 +208,7 @@ impl FastPages {
         if !ptr::eq(self, request.0) || length > staged.length as u64 {
             return Err(EINVAL);
         }
-        lent.copy_from(&staged)
+        lent.copy_from(&staged, request.1)
     }
 
     /// Calls `access` with the memory from `offset` to the end of its page, if that is lent.
@@ -239,12 +249,13 @@ impl FastRegions {
         }
     }
 
-    /// The same, out of order with the send queue. If nothing is lent, the consumer may take this
-    /// for the end of a registration that has yet to be executed, so that must find no pages.
+    /// The same, out of order with the send queue. Unless pages are lent under this very key, the
+    /// consumer may take this for the end of a registration that has yet to be executed, so that
+    /// must find no pages.
     pub(super) fn revoke_for_peer(&self, key: u32) {
         if let Some(pages) = self.by_index.read().get(&index_of(key)) {
             let mut lent = pages.lent.write();
-            if mem::take(&mut lent.length) == 0 {
+            if mem::take(&mut lent.length) == 0 || lent.terms.key != key {
                 pages.staged.lock().length = 0;
             }
         }

@@ -3,7 +3,10 @@
 //! A kernel consumer's requests, from their posting until a driver takes them.
 
 use super::{
-    fast_reg::FastPages,
+    fast_reg::{
+        FastPages,
+        Terms, //
+    },
     fifo::Fifo, //
 };
 use crate::abstractions::{
@@ -106,7 +109,7 @@ pub(in crate::abstractions::rdma) struct Request<T> {
     /// The length of its buffers.
     pub(in crate::abstractions::rdma) length: u64,
     /// The pages that it registers.
-    pub(in crate::abstractions::rdma) registers: Option<Arc<FastPages>>,
+    pub(in crate::abstractions::rdma) registers: Option<(Arc<FastPages>, Terms)>,
     /// The key that it invalidates here.
     pub(in crate::abstractions::rdma) invalidates: Option<u32>,
 }

@@ -144,8 +144,8 @@ impl<T: Copy + Unpin> WorkQueue<T> {
     ) -> Option<R> {
         let mut taken = self.taken.lock();
         let older = ticket.0.wrapping_sub(taken.oldest) as usize;
-        let pages = taken.requests.fifo.get_mut(older)?.0.registers.take()?;
-        Some(execute(RegistrationRequest(&pages)))
+        let (pages, terms) = taken.requests.fifo.get_mut(older)?.0.registers.take()?;
+        Some(execute(RegistrationRequest(&pages, terms)))
     }
 
     /// Retires the oldest request. Without a `completion`, it has succeeded unsignalled.

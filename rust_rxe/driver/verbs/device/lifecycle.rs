@@ -286,7 +286,9 @@ impl Device {
     /// Sleeps until an unregistration that has begun, if any, has ended.
     pub(in crate::driver::verbs) fn wait_for_unregistration(&self) {
         let core = self.reporter().core.lock().clone();
-        core.inspect(|core| core.wait_for_unregistration());
+        if let Some(core) = core {
+            core.wait_for_unregistration();
+        }
     }
 
     /// Unregisters the device, or waits until that is done, and forgets it.

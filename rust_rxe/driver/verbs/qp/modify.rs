@@ -8,6 +8,7 @@ use super::{
 };
 use crate::abstractions::rdma::{
     Access,
+    Address,
     QpAttributes,
     QpMask,
     QpState,
@@ -93,15 +94,14 @@ impl QpObject {
         if let Some(code) = new.path_mtu.filter(|&code| Mtu::from_ib(code).is_none()) {
             return self.invalid(format_args!("path_mtu {code} is no MTU's code"));
         }
-        match new
-            .address
-            .map(|ah| (ah.gid_index, ah.source, ah.destination))
-        {
-            Some((index, from, to)) if from.is_ipv4() != to.is_ipv4() => self.invalid(
-                format_args!("GID {index} is {from}, which cannot reach {to}"),
-            ),
-            _ => Ok(()),
+        let is_mixed = |path: &Address| path.source.is_ipv4() != path.destination.is_ipv4();
+        if let Some(path) = new.address.filter(is_mixed) {
+            let (index, from, to) = (path.gid_index, path.source, path.destination);
+            return self.invalid(format_args!(
+                "GID {index} is {from}, which cannot reach {to}"
+            ));
         }
+        Ok(())
     }
 
     /// Programs ask for the largest path MTU without looking, and it works while packets are short.
