@@ -204,8 +204,8 @@ impl Engine {
         (outcome, pass.notifications)
     }
 
-    /// Takes packets from the inbox, and does what is due, within the budget.
-    pub(super) fn pass(&mut self, qp: &Qp) -> (Outcome, Notifications) {
+    /// Takes packets from the inbox and, if it `may_send`, does what is due, within the budget.
+    pub(super) fn pass(&mut self, qp: &Qp, may_send: bool) -> (Outcome, Notifications) {
         if let Some(Some(outcome)) = self.is_faulting.then(|| qp.errands.take_outcome()) {
             // The access that faulted is tried again, or fails.
             let memory = &mut self.resources.memory;
@@ -236,7 +236,7 @@ impl Engine {
                 protocol.fail(Failure::CompletionQueueOverflow, &mut pass.host());
             }
             pass.outcome.has_spent_budget =
-                protocol.pass(now, BUDGET, &mut pass.host()) == Progress::More;
+                may_send && protocol.pass(now, BUDGET, &mut pass.host()) == Progress::More;
         })
     }
 

@@ -130,7 +130,7 @@ impl Locked<'_> {
     pub(crate) fn settle(&mut self) {
         // Requests can use up a whole pass, but then the responder goes first in the next.
         for _ in (0..2).filter(|_| self.qp.endpoint.task.is_busy()) {
-            let (_, notifications) = self.engine.pass(self.qp);
+            let (_, notifications) = self.engine.pass(self.qp, true);
             self.owe(notifications);
         }
     }
@@ -272,10 +272,18 @@ impl Runnable for Qp {
         // The process hears of its CQEs before the softirqs that the pass has raised.
         let _softirqs = BottomHalvesOff::new();
         let mut engine = self.engine.lock();
-        let done = engine.as_deref_mut().map(|engine| engine.pass(self));
+        let done = engine.as_deref_mut().map(|engine| engine.pass(self, true));
         drop(engine);
         let (outcome, notifications) = done.unwrap_or_default();
         self.notify(notifications);
         outcome
+    }
+
+    fn take_packets(&self) {
+        let _ = self.lock(|locked| {
+            let (_, notifications) = locked.engine.pass(self, false);
+            locked.owe(notifications);
+            Ok(())
+        });
     }
 }

@@ -19,6 +19,11 @@ const MAX_MEMORY: u32 = 8 << 20;
 /// What an inbox that is not stalled may have whatever the others do: a pass's worth.
 const ALLOWANCE: u32 = 256 << 10;
 
+/// An inbox with more than this is falling behind.
+const CROWD: u32 = MAX_MEMORY / 8;
+/// The passes that empty the fullest inbox.
+pub(super) const PASSES_TO_EMPTY: u32 = MAX_MEMORY / ALLOWANCE;
+
 /// Which packets of an skb are meant, and how they came.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
@@ -71,6 +76,12 @@ impl Inbox {
 
     pub(super) fn is_empty(&self) -> bool {
         self.batches.is_empty()
+    }
+
+    /// Whether it is falling behind, and not for want of a page.
+    #[inline]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.memory > CROWD && !self.is_stalled
     }
 
     /// Adds a batch: to the back, or to the front if it `is_stalled`. Without room it gives the

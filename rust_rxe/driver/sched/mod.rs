@@ -40,7 +40,10 @@ use crate::abstractions::{
 };
 use crate::driver::prelude::*;
 use crate::transport::Counter;
-use inbox::Inbox;
+use inbox::{
+    Inbox,
+    PASSES_TO_EMPTY, //
+};
 use policy::Context;
 use schedule::{
     Schedule,
@@ -91,6 +94,9 @@ pub(crate) trait Runnable: Send + Sync {
 
     /// Does what is due, within a budget. Interrupts are on.
     fn pass(&self) -> Outcome;
+
+    /// Waits for the pass in progress, and takes packets from the inbox. It sends nothing.
+    fn take_packets(&self);
 }
 
 type TaskTimer = Pin<KBox<Timer<Task>>>;
@@ -105,11 +111,13 @@ struct State {
 const WORKER: u64 = 0;
 const BH_ITEM: u64 = 1;
 const NEXT_ROUND: u64 = 2;
+const RELIEF: u64 = 3;
 
 /// The handle by which a QP is kicked.
 #[pin_data]
 pub(crate) struct Task {
     queues: Arc<Workqueues>,
+    is_reliable: bool,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -120,6 +128,10 @@ pub(crate) struct Task {
     /// this, which runs as the next round of softirqs begins, and queues it.
     #[pin]
     next_round: Work<Task, NEXT_ROUND>,
+    /// No window keeps a UC or UD sender from outrunning an owner on another CPU. So the CPU that
+    /// crowds the inbox takes packets from it too, and sends none meanwhile.
+    #[pin]
+    relief: Work<Task, RELIEF>,
 }
 
 /// The duty to do a pass.
@@ -167,10 +179,12 @@ impl Task {
         };
         let task = pin_init!(Self {
             queues,
+            is_reliable,
             state <- new_spinlock_irq!(state),
             worker <- new_work!("Task::worker"),
             bh_item <- new_work!("Task::bh_item"),
             next_round <- new_work!("Task::next_round"),
+            relief <- new_work!("Task::relief"),
         });
         Arc::pin_init(task, GFP_KERNEL_ACCOUNT)
     }
@@ -284,6 +298,9 @@ impl Task {
             drop(state);
             return Err(counter);
         }
+        if !self.is_reliable && state.inbox.is_crowded() {
+            self.queues.softirq.enqueue::<_, RELIEF>(self.clone());
+        }
         let step = state.schedule.kick(Reason::Packets(packets), context, now);
         Ok(self.turn(&mut state, step, context))
     }
@@ -322,6 +339,19 @@ impl Task {
         self.start_item(Context::BhItem);
     }
 
+    fn relieve(self: &Arc<Self>) {
+        let crowded = || {
+            let state = self.state.lock();
+            let (target, _) = state.running.as_ref()?;
+            state.inbox.is_crowded().then(|| target.clone())
+        };
+        for target in (0..PASSES_TO_EMPTY).map_while(|_| crowded()) {
+            target.take_packets();
+        }
+        // The owner does what those packets call for.
+        self.kick(Reason::Other);
+    }
+
     fn begin_round(self: &Arc<Self>) {
         self.follow(&mut self.state.lock(), Step::QueueBhItem, Context::Softirq);
     }
@@ -344,4 +374,5 @@ work_items! {
     worker = WORKER => Task::work,
     bh_item = BH_ITEM => Task::work_in_softirq,
     next_round = NEXT_ROUND => Task::begin_round,
+    relief = RELIEF => Task::relieve,
 }

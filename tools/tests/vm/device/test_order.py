@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A queue pair's packets stay in order, whichever CPUs run it."""
+"""A queue pair's packets all arrive, and in order, whichever CPUs run it."""
 
 import pytest
 from harness import programs
@@ -23,3 +23,19 @@ def test_nothing_is_reordered_on_a_clean_link(pair, program, options):
         changes = host.device.changes(counters)
         assert changes["rcvd_pkts"] > 30000
         assert not SIGNS_OF_DISORDER & set(changes), changes
+
+
+def test_a_uc_receiver_that_is_busy_sending_holds_its_peer_back(pair):
+    """One end sends frame by frame, so its passes take far longer than its peer's."""
+    segmentation = ("ethtool", "-K", pair.a.netdev, "tx-udp-segmentation")
+    before = pair.a.device.counters()
+    pair.a.run(*segmentation, "off")
+    try:
+        options = ("-b", "-c", "UC", "-s", 1000000, "-n", 40)
+        for _ in range(3):
+            programs.perftest(pair.a, pair.b, "ib_send_bw", *options)
+    finally:
+        pair.a.run(*segmentation, "on")
+        changes = pair.a.device.changes(before)
+        assert "rx_backlog_full" not in changes, changes
+    assert changes["rdma_recvs"] == 3 * 40
