@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from bench import nvme
-from bench.cost import instructions
+from bench.cost import life_of, request
 from bench.machines import between_machines
 from bench.model import (
     BANDWIDTH,
@@ -46,18 +46,38 @@ def times_c(factor: float) -> tuple[Target, ...]:
 def cost(testbed: Testbed) -> Iterator[Case]:
     """The instructions that both hosts spend on a request."""
 
-    def case(name: str, link: Link, verb: str, size: int, in_flight: int, share: float) -> Case:
-        measure = partial(instructions, testbed, link, verb, size, in_flight)
-        return Case(name, measure, targets=(Target(INSTRUCTIONS, share, at_most=True),))
+    def at_most(share: float, *contenders: str) -> tuple[Target, ...]:
+        return tuple(Target(INSTRUCTIONS, share, C, who, at_most=True) for who in contenders)
 
-    for size, in_flight, share in (("64 KiB", 16, 1 / 6), ("4 KiB", 32, 1 / 3), ("64 B", 64, 0.4)):
-        for verb in ("write", "read", "send"):
-            yield case(f"{size} {verb}", Link(), verb, SIZES[size], in_flight, share)
-    yield case("64 B write, one at a time", Link(), "write", 64, 1, 0.55)
-    yield case(
-        "64 KiB write, frame by frame", Link(frame_by_frame=True), "write", 1 << 16, 16, 0.45
-    )
-    yield case("64 KiB write, MTU 9000", Link(mtu=9000), "write", 1 << 16, 16, 1 / 3)
+    def case(name: str, link: Link, verb: str, size: int, in_flight: int, share: float) -> Case:
+        measure = partial(request, testbed, link, verb, size, in_flight)
+        return Case(name, measure, targets=at_most(share, US))
+
+    veth, verbs = Link(), ("write", "read", "send")
+    for size, in_flight, share in (("64 KiB", 16, 1 / 7), ("4 KiB", 32, 1 / 3), ("64 B", 64, 0.4)):
+        for verb in verbs:
+            yield case(f"{size} {verb}", veth, verb, SIZES[size], in_flight, share)
+    for verb in verbs:
+        yield case(f"64 B {verb}, one at a time", veth, verb, 64, 1, 0.5)
+    yield case("fetch-and-add, one at a time", veth, "add", 8, 1, 0.5)
+    for size, length in (("64 B", 64), ("1 KiB", 1024)):
+        yield case(f"{size} UD send", veth, "datagram", length, 64, 0.5)
+    for name, kind in (("a QP's life", "qp"), ("a 4 KiB region's life", "region")):
+        yield Case(name, partial(life_of, testbed, kind), targets=at_most(1, US))
+    for size, verb, in_flight in (("64 KiB", "write", 16), ("64 KiB", "read", 16), ("64 B", "send", 1)):
+        measure = partial(request, testbed, veth, verb, SIZES[size], in_flight)
+        yield Case(f"{size} {verb} with the C driver", measure, (C, *MIXED), at_most(1, *MIXED))
+    for name, link, share in (
+        ("IPv6", Link(ip_version=6), 1.25 / 7),
+        ("frame by frame", Link(frame_by_frame=True), 1 / 3),
+        ("frame by frame, IPv6", Link(frame_by_frame=True, ip_version=6), 1.25 / 3),
+        ("virtio-net", Link(card="virtio_net"), 1.25 / 3),
+        ("MTU 9000", Link(mtu=9000), 1 / 3),
+    ):
+        yield case(f"64 KiB write, {name}", link, "write", 1 << 16, 16, share)
+    for job, share in ((nvme.RANDOM_JOB, 0.6), (nvme.SEQUENTIAL_JOB, 0.25)):
+        measure = partial(nvme.instructions, testbed, job)
+        yield Case(f"NVMe-oF, {job.name}", measure, (US, C, TCP), at_most(share, US))
 
 
 def core(testbed: Testbed) -> Iterator[Case]:

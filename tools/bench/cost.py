@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The instructions for a request, through cost.c, and the snapshot of their ratios to C.
+"""The instructions for a request, through requests.c and control.c, and the snapshot of their ratios to C.
 
 It needs the counted clock of `scripts/vm --counted`, on which a nanosecond is an instruction.
 """
@@ -10,43 +10,56 @@ from pathlib import Path
 
 from harness import process
 
-from bench.model import INSTRUCTIONS, US, C, Results, Sample
+from bench.model import INSTRUCTIONS, TCP, US, C, Results, Sample
 from bench.testbed import Link, Testbed
 
-PROGRAM = Path(__file__).parents[2] / "results/programs/bench_cost"
+PROGRAMS = Path(__file__).parents[2] / "results/programs"
 SNAPSHOT = Path(__file__).with_name("cost-ratios.json")
 TOLERANCE = 1.05
 
 
-def instructions(
+def _count(program: str, testbed: Testbed, link: Link, contender: str, *words: object) -> Sample:
+    pair = testbed.pair(contender, link)
+    a, b = ((host.device, host.gid_index(link.ip_version)) for host in pair)
+    return {INSTRUCTIONS: float(process.run(PROGRAMS / program, *a, *b, *words).output) / 1000}
+
+
+def request(
     testbed: Testbed, link: Link, verb: str, size: int, in_flight: int, contender: str
 ) -> Sample:
-    a, b = ((host.device, host.gid_index()) for host in testbed.pair(contender, link))
     count = min(2048, (8 << 20) // size)
-    output = process.run(PROGRAM, *a, *b, verb, size, in_flight, count).output
-    return {INSTRUCTIONS: float(output) / 1000}
+    return _count("bench_requests", testbed, link, contender, verb, size, in_flight, count)
 
 
-def ratios(results: Results) -> dict[str, float]:
-    """Ours over the C driver's, for each case in which no run failed."""
+def life_of(testbed: Testbed, kind: str, contender: str) -> Sample:
+    return _count("bench_control", testbed, Link(), contender, kind, 128)
+
+
+def ratios(results: Results) -> dict[str, float | None]:
+    """Each cost that involves this driver, over the C driver's. `None` if a run failed."""
     failed = {run.case for run in results.runs if run.failure}
-    medians = {
-        run.case: [results.median(run.case, who, INSTRUCTIONS) for who in (US, C)]
+
+    def ratio(case: str, contender: str) -> float | None:
+        ours, c = (results.median(case, who, INSTRUCTIONS) for who in (contender, C))
+        return round(ours / c, 4) if ours and c and case not in failed else None
+
+    return {
+        run.case if run.contender == US else f"{run.case} ({run.contender})": ratio(
+            run.case, run.contender
+        )
         for run in results.runs
-        if run.case not in failed
+        if run.contender not in (C, TCP)
     }
-    return {case: round(us / c, 4) for case, (us, c) in medians.items() if us and c}
 
 
 def regressions(results: Results, snapshot: dict[str, float]) -> Iterator[str]:
-    measured = ratios(results)
-    for case in dict.fromkeys(run.case for run in results.runs):
-        if case not in measured:
-            yield f"{case}: a run failed"
-        elif case not in snapshot:
-            yield f"{case}: the snapshot has no such case"
-        elif measured[case] > snapshot[case] * TOLERANCE:
-            yield f"{case}: {measured[case]} of the C driver's cost, and it was {snapshot[case]}"
+    for row, ratio in ratios(results).items():
+        if ratio is None:
+            yield f"{row}: a run failed"
+        elif row not in snapshot:
+            yield f"{row}: the snapshot has no such case"
+        elif ratio > snapshot[row] * TOLERANCE:
+            yield f"{row}: {ratio} of the C driver's cost, and it was {snapshot[row]}"
 
 
 def compare_with_snapshot(results: Results, folder: Path) -> list[str]:

@@ -7,13 +7,15 @@ port, so each run sets the whole thing up.
 """
 
 import json
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from harness.network import Device
 from harness.process import run, wait_until
 
-from bench.model import Sample
+from bench.model import INSTRUCTIONS, Sample
 from bench.testbed import Testbed
 
 SEQUENTIAL, RANDOM = "128 KiB sequential MiB/s", "4 KiB random IOPS"
@@ -21,11 +23,23 @@ ADDRESSES = ("203.0.113.1", "203.0.113.2")
 SUBSYSTEM = "nqn.2026-01.example:bench"
 
 
+class Job(NamedTuple):
+    """Reads and writes in equal parts, at depth 32."""
+
+    name: str
+    pattern: str
+    size: int
+
+
+SEQUENTIAL_JOB = Job("128 KiB sequential", "rw", 128 << 10)
+RANDOM_JOB = Job("4 KiB random", "randrw", 4 << 10)
+
+
 def _ip(*commands: str) -> None:
     run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
 
 
-def _add_devices(undo: ExitStack, driver: str) -> None:
+def _add_interfaces(undo: ExitStack) -> None:
     _ip(
         "link add nvme0 address 02:00:00:00:02:00 type veth"
         " peer name nvme1 address 02:00:00:00:02:01",
@@ -47,6 +61,9 @@ def _add_devices(undo: ExitStack, driver: str) -> None:
             *(f"rule add {rule}" for rule in rules),
         )
         undo.callback(_ip, *(f"rule delete {rule}" for rule in rules))
+
+
+def _add_devices(undo: ExitStack, driver: str) -> None:
     for side, address in enumerate(ADDRESSES):
         device = Device(f"rxe_nvme{side}")
         run("rdma", "link", "add", device, "type", driver, "netdev", f"nvme{side}")
@@ -62,37 +79,56 @@ def _configure(undo: ExitStack, folder: Path, **settings: str) -> Path:
     return folder
 
 
-def _connect(undo: ExitStack) -> Path:
+def _connect(undo: ExitStack, transport: str) -> Path:
+    run("modprobe", "-a", f"nvmet_{transport}", f"nvme_{transport}")
     target = Path("/sys/kernel/config/nvmet")
     subsystem = _configure(undo, target / "subsystems" / SUBSYSTEM, attr_allow_any_host="1")
     _configure(undo, subsystem / "namespaces/1", device_path="/dev/ram0", enable="1")
     address = {"addr_adrfam": "ipv4", "addr_traddr": ADDRESSES[1], "addr_trsvcid": "4420"}
-    link = _configure(undo, target / "ports/1", addr_trtype="rdma", **address) / "subsystems/bench"
+    port = _configure(undo, target / "ports/1", addr_trtype=transport, **address)
+    link = port / "subsystems/bench"
     link.symlink_to(subsystem)
     undo.callback(link.unlink)
-    run("nvme", "connect", "-t", "rdma", "-a", ADDRESSES[1], "-w", ADDRESSES[0], "-n", SUBSYSTEM)
+    run("nvme", "connect", "-t", transport, "-a", ADDRESSES[1], "-w", ADDRESSES[0], "-n", SUBSYSTEM)
     undo.callback(run, "nvme", "disconnect", "-n", SUBSYSTEM)
     return wait_until(lambda: next(Path("/dev").glob("nvme*n1"), None), "the NVMe disk")
 
 
-def nvme(testbed: Testbed, contender: str) -> Sample:
-    """Reads and writes in equal parts, at depth 32."""
+@contextmanager
+def _disk(testbed: Testbed, contender: str) -> Iterator[Path]:
     driver = testbed.drivers[contender][0]
-    assert driver is not None
     testbed.clear()
-    testbed.module.provide(driver)
     run("modprobe", "brd", "rd_nr=1", "rd_size=65536")
-    run("modprobe", "-a", "nvmet_rdma", "nvme_rdma")
     with ExitStack() as undo:
-        _add_devices(undo, driver)
-        output = run(
-            *("fio", "--output-format=json", f"--filename={_connect(undo)}", "--direct=1"),
-            *("--ioengine=libaio", "--iodepth=32", "--time_based", "--runtime=2", "--stonewall"),
-            *("--name=sequential", "--rw=rw", "--bs=128k"),
-            *("--name=random", "--rw=randrw", "--bs=4k"),
-        ).output
-    sequential, random = json.loads(output[output.index("{") :])["jobs"]
-    return {
-        SEQUENTIAL: (sequential["read"]["bw"] + sequential["write"]["bw"]) / 1024,
-        RANDOM: random["read"]["iops"] + random["write"]["iops"],
-    }
+        _add_interfaces(undo)
+        if driver is not None:
+            testbed.module.provide(driver)
+            _add_devices(undo, driver)
+        yield _connect(undo, "tcp" if driver is None else "rdma")
+
+
+def _operations_per_second(disk: Path, job: Job, *limit: str) -> float:
+    output = run(
+        *("fio", "--output-format=json", "--name=bench", f"--filename={disk}", "--direct=1"),
+        *("--ioengine=libaio", "--iodepth=32", f"--rw={job.pattern}", f"--bs={job.size}", *limit),
+    ).output
+    (result,) = json.loads(output[output.index("{") :])["jobs"]
+    return float(result["read"]["iops"] + result["write"]["iops"])
+
+
+def nvme(testbed: Testbed, contender: str) -> Sample:
+    with _disk(testbed, contender) as disk:
+        sequential, random = (
+            _operations_per_second(disk, job, "--time_based", "--runtime=2")
+            for job in (SEQUENTIAL_JOB, RANDOM_JOB)
+        )
+    return {SEQUENTIAL: sequential * SEQUENTIAL_JOB.size / (1 << 20), RANDOM: random}
+
+
+def instructions(testbed: Testbed, job: Job, contender: str) -> Sample:
+    """Those of fio, the host and the target together, for one read or write."""
+    count = min(4096, (64 << 20) // job.size)
+    with _disk(testbed, contender) as disk:
+        # The RAM disk allocates a page when that is first written.
+        run("dd", "if=/dev/zero", "of=/dev/ram0", "bs=1M", "count=64", "oflag=direct")
+        return {INSTRUCTIONS: 1e6 / _operations_per_second(disk, job, f"--number_ios={count}")}

@@ -24,6 +24,9 @@ class Link:
     one_device: bool = False
     # A queue on the hosts' own interfaces.
     local_queue: str | None = None
+    ip_version: int = 4
+    # The driver of two Ethernet cards that join the hosts, in place of veth.
+    card: str | None = None
 
 
 class Testbed:
@@ -44,16 +47,19 @@ class Testbed:
             SIW: (None, None),
             TCP: (None, None),
         }
-        self._pairs: dict[tuple[str, int, bool], Pair] = {}
+        self._pairs: dict[tuple[str, int, bool, str | None], Pair] = {}
         self._faults: dict[str, str | None] = {}
 
     def pair(self, contender: str, link: Link) -> Pair:
-        key = (contender, link.mtu, link.faults is not None)
-        if any(other[1:] != key[1:] for other in self._pairs):
+        key = (contender, link.mtu, link.faults is not None, link.card)
+        # There is only one pair of cards.
+        if any(other != key if link.card else other[1:] != key[1:] for other in self._pairs):
             self.clear()
         if key not in self._pairs:
             self._pairs[key] = self._make(*key)
         pair = self._pairs[key]
+        if link.card is not None:
+            return pair
         if link.faults is None:
             pair.set_offloads(not link.frame_by_frame, gro=link.frame_by_frame)
             if self._faults.get(pair.a.name) != link.local_queue:
@@ -70,8 +76,8 @@ class Testbed:
         self._pairs.clear()
         self._faults.clear()
 
-    def _make(self, contender: str, mtu: int, bridged: bool) -> Pair:
-        pair = self.network.pair(*self.drivers[contender], mtu, bridged)
+    def _make(self, contender: str, mtu: int, bridged: bool, card: str | None) -> Pair:
+        pair = self.network.pair(*self.drivers[contender], mtu, bridged, card)
         if contender == SIW:
             if not kernel.is_loaded("siw"):
                 self.module.load_dependencies(SIW_MODULE)

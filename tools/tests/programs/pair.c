@@ -39,16 +39,21 @@ struct ibv_qp *create_qp(struct end *end, enum ibv_qp_type type)
 	return qp;
 }
 
-static void connect_end(struct end *end, const struct end *peer)
+struct ibv_ah_attr address_of(const struct end *peer, const struct end *from)
+{
+	return (struct ibv_ah_attr){
+		.is_global = 1,
+		.port_num = 1,
+		.grh = { .dgid = peer->gid, .sgid_index = from->gid_index, .hop_limit = 64 },
+	};
+}
+
+void connect_end(struct end *end, const struct end *peer)
 {
 	struct ibv_qp_attr attr = {
 		.port_num = 1,
 		.qp_access_flags = FULL_ACCESS,
-		.ah_attr = {
-			.is_global = 1,
-			.port_num = 1,
-			.grh = { .dgid = peer->gid, .sgid_index = end->gid_index, .hop_limit = 64 },
-		},
+		.ah_attr = address_of(peer, end),
 		.dest_qp_num = peer->qp->qp_num,
 		.max_rd_atomic = QUEUE_DEPTH,
 		.max_dest_rd_atomic = QUEUE_DEPTH,
