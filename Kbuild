@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := rust_rxe.o
-rust_rxe-y := rust_rxe/rust_rxe.o rust_rxe/abstractions/helpers.o rust_rxe/abstractions/tracepoints.o
+rust_rxe-y := rust_rxe/rust_rxe.o rust_rxe/abstractions/helpers/helpers.o
+rust_rxe-y += rust_rxe/abstractions/tracepoints.o
 rust_rxe-y += rust_rxe/abstractions/compat/compat.o rust_rxe/abstractions/compat/parameters.o
 
-# The tracing macros include trace.h again, by its bare name.
+# The helpers and the tracing macros name headers from there.
 ccflags-y := -I$(src)/rust_rxe/abstractions
 
 include $(src)/rust_rxe/abstractions/compat/Kbuild.include
@@ -20,7 +21,7 @@ bindgen_target_arm64 := --target=aarch64-linux-gnu
 
 # libclang rejects some of GCC's code generation flags, so it gets only what decides layouts.
 bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(modname_flags) $(basename_flags) \
-	$(bindgen_target_$(SRCARCH)) -include $(srctree)/include/linux/compiler_types.h \
+	-I$(src)/rust_rxe/abstractions $(bindgen_target_$(SRCARCH)) -include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -fms-% -funsigned-char -fshort-wchar -fsanitize=kernel-% -m%-endian, $(c_flags)) \
 	-w -fno-builtin -D__BINDGEN__ -DMODULE
 
@@ -32,7 +33,7 @@ quiet_cmd_bindgen = BINDGEN $@
 	done; \
 	sed -Ei 's/pub fn rxe_helper_(\w+)/$(pound)[link_name = "rxe_helper_\1"] pub fn \1/g' $@
 
-$(bindings): $(src)/rust_rxe/abstractions/helpers.c $(src)/rust_rxe/abstractions/bindgen_parameters FORCE
+$(bindings): $(src)/rust_rxe/abstractions/helpers/helpers.c $(src)/rust_rxe/abstractions/bindgen_parameters FORCE
 	$(call if_changed_dep,bindgen)
 
 $(obj)/rust_rxe/rust_rxe.o: $(bindings)
