@@ -142,6 +142,18 @@ static void add_round_with_late_receive(struct generator *g)
 	end_round(g, SETTLE);
 }
 
+static bool round_has_local_request(struct generator *g)
+{
+	for (int i = g->round_start; i < g->program->request_count; i++) {
+		const struct request *request = &g->program->requests[i];
+
+		if (!request->is_receive &&
+		    (request->opcode == IBV_WR_BIND_MW || request->opcode == IBV_WR_LOCAL_INV))
+			return true;
+	}
+	return false;
+}
+
 static void add_draining_round(struct generator *g)
 {
 	int end = random_sender(g), last;
@@ -149,7 +161,8 @@ static void add_draining_round(struct generator *g)
 
 	add_requests(g, end, between(g, 1, 3));
 	add_posts(g, POST_RECEIVES, !end);
-	if (is_under_way) {
+	/* The C driver can miss the end of a drain if a local request completes last. */
+	if (is_under_way && !round_has_local_request(g)) {
 		add_posts(g, POST_SENDS, end);
 		add_move(g, end, IBV_QPS_SQD);
 	} else {

@@ -5,14 +5,16 @@ import pytest
 from harness import programs
 
 SIGNS_OF_DISORDER = {"out_of_seq_request", "rx_held_packets", "rx_uc_dropped"}
+# A second for each try: a virtual CPU that shares a core can stand still for half of one.
+LONG_TIMEOUT = ("-u", 18)
 
 
 @pytest.mark.parametrize(
     ("program", "options"),
     [
         ("ib_send_bw", ("-c", "UC", "-s", 1000000, "-n", 40)),
-        ("ib_write_bw", ("-s", 3000, "-n", 10000)),
-        ("ib_read_bw", ("-s", 100000, "-n", 600)),
+        ("ib_write_bw", ("-s", 3000, "-n", 10000, *LONG_TIMEOUT)),
+        ("ib_read_bw", ("-s", 100000, "-n", 600, *LONG_TIMEOUT)),
     ],
     ids=("uc_send", "write", "read"),
 )
