@@ -3,7 +3,7 @@
 # The commands of the project; `make help` lists them. Kbuild describes the module itself.
 
 # What a user supplies reaches the scripts through the environment, and is never expanded.
-inputs := BINDGEN CMD CROSS_COMPILE DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES \
+inputs := BETWEEN BINDGEN CMD CROSS_COMPILE DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES \
 	PROFILE ROUNDS RUSTC SEEDS TEST TIME VECTORS
 $(foreach name,$(inputs),$(eval override export $(name) := $$(value $(name))))
 MAKEOVERRIDES :=
@@ -95,10 +95,14 @@ fuzz: ## Run each fuzz target for ten minutes, or TIME=<seconds>
 	@scripts/setup demo test
 	@$(in-root) tools/fuzz/run $(if $(TIME),"$$TIME")
 
-bench: ## Measure against the C driver; ONLY='cost core scale faults speed sizes machines', ROUNDS=<count>, PROFILE=1
+bench: ## Measure against the C driver; ONLY='cost core ...', ROUNDS=<count>, PROFILE=1, or BETWEEN='root@a root@b'
+ifneq ($(BETWEEN),)
+	@set -f; PYTHONPATH=tools:tools/tests/vm python3 -B -m bench.hosts $(if $(ROUNDS),--rounds "$$ROUNDS") -- $$BETWEEN
+else
 	@scripts/setup demo bench
 	@scripts/vm-module stock
 	@$(in-root) scripts/bench --only "$$ONLY" $(if $(ROUNDS),--rounds "$$ROUNDS") $(if $(PROFILE),--profile)
+endif
 
 deb: ## Build the DKMS package in results
 	@scripts/setup deb

@@ -6,23 +6,29 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from harness import kernel
-from harness.process import Failure, Process
+from harness.process import Failure
 
 from bench.cases import COUNTED, GROUPS
 from bench.cost import compare_with_snapshot
-from bench.model import Case, Results, Run
+from bench.model import Results, Sample
 from bench.profile import profiled
 from bench.report import report
+from bench.rounds import run_rounds
 from bench.testbed import Testbed
+
+# scripts/bench-machines runs it, in machines of its own.
+MACHINES = "machines"
+NAMES = (*GROUPS, MACHINES)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument("--only", default="", help=f"some of: {' '.join(GROUPS)}")
+    parser.add_argument("--only", default="", help=f"some of: {' '.join(NAMES)}")
     parser.add_argument("--case", default="", help="only the cases whose names match this pattern")
     parser.add_argument("--rounds", type=int, help="5, or 1 on the counted clock")
     parser.add_argument("--seconds", type=float, default=1, help="of traffic in a perftest run")
@@ -32,11 +38,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--profile", action="store_true", help="show where the last round's time goes"
     )
-    parser.add_argument("--plan", action="store_true", help="only print the module and the groups")
+    parser.add_argument("--plan", action="store_true", help="only print what scripts/bench needs")
     arguments = parser.parse_args()
-    arguments.only = arguments.only.replace(",", " ").split() or list(GROUPS)
-    if unknown := set(arguments.only) - set(GROUPS):
-        parser.error(f"no such group: {' '.join(unknown)}; there are: {' '.join(GROUPS)}")
+    arguments.only = arguments.only.replace(",", " ").split() or list(NAMES)
+    if unknown := set(arguments.only) - set(NAMES):
+        parser.error(f"no such group: {' '.join(unknown)}; there are: {' '.join(NAMES)}")
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("there must be at least one round")
     return arguments
@@ -52,47 +58,33 @@ def describe_machine(driver: str) -> dict[str, str]:
     }
 
 
-def run_once(case: Case, contender: str, log: kernel.KernelLog) -> Run:
-    log.clear()
-    try:
-        sample = case.measure(contender)
+def watched(measure: Callable[[str], Sample], log: kernel.KernelLog) -> Callable[[str], Sample]:
+    """Fails a run during which the kernel warns."""
+
+    def run(contender: str) -> Sample:
+        log.clear()
+        sample = measure(contender)
         if reports := log.reports():
             raise Failure(f"the kernel reported: {reports[0]}")
-    except Failure as failure:
-        for process in list(Process.running):
-            process.kill()
-        return Run(case.name, contender, {}, str(failure))
-    return Run(case.name, contender, sample)
+        return sample
 
-
-def run_group(cases: list[Case], rounds: int, results: Results, path: Path) -> None:
-    log = kernel.KernelLog()
-    for case in cases:
-        if case.point:
-            results.points[case.name] = case.point
-        for number in range(rounds):
-            # Nobody always goes first.
-            for contender in case.contenders[:: -1 if number % 2 else 1]:
-                run = run_once(case, contender, log)
-                results.runs.append(run)
-                figures = ", ".join(f"{value:.4g} {name}" for name, value in run.sample.items())
-                outcome = f"FAILED: {run.failure}" if run.failure else figures
-                print(f"{case.name} [{number + 1}/{rounds}] {contender}: {outcome}", flush=True)
-        results.save(path)
+    return run
 
 
 def main() -> None:
     arguments = parse_arguments()
     if arguments.plan:
         print(arguments.module)
-        for is_counted in (True, False):
-            print(*(group for group in arguments.only if (group in COUNTED) == is_counted))
+        for kind in (COUNTED, set(GROUPS) - COUNTED):
+            print(*(group for group in arguments.only if group in kind))
+        print(arguments.rounds or 5 if MACHINES in arguments.only else "")
         return
     kernel.require_virtual_machine()
     testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)
-    reports, regressions = [], []
+    log, reports, regressions = kernel.KernelLog(), [], []
     for group in arguments.only:
         cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]
+        cases = [replace(case, measure=watched(case.measure, log)) for case in cases]
         if arguments.profile:
             cases = [
                 replace(case, measure=profiled(case.measure, case.name, arguments.output))
@@ -100,7 +92,7 @@ def main() -> None:
             ]
         results = Results(describe_machine(arguments.driver))
         rounds = arguments.rounds or (1 if group in COUNTED else 5)
-        run_group(cases, rounds, results, arguments.output / f"{group}.json")
+        run_rounds(cases, rounds, results, arguments.output / f"{group}.json")
         # Sampling adds to the count.
         if group in COUNTED and not arguments.profile:
             regressions += compare_with_snapshot(results, arguments.output)

@@ -6,7 +6,6 @@ from functools import partial
 
 from bench import nvme
 from bench.cost import life_of, request
-from bench.machines import between_machines
 from bench.model import (
     BANDWIDTH,
     C_TO_US,
@@ -181,14 +180,8 @@ def sizes(testbed: Testbed) -> Iterator[Case]:
         yield Case(f"send latency at {name}", pingpong, EVERYONE, ahead, ("latency", size))
 
 
-def machines(testbed: Testbed) -> Iterator[Case]:
-    """Between two virtual machines."""
-    measure = partial(between_machines, testbed)
-    yield Case("64 KiB write over virtio-net", measure, (US, C, TCP), times_c(1.5))
-
-
 GROUPS: dict[str, Callable[[Testbed], Iterator[Case]]] = {
-    group.__name__: group for group in (cost, core, scale, faults, speed, sizes, machines)
+    group.__name__: group for group in (cost, core, scale, faults, speed, sizes)
 }
 # The groups that run on the counted clock, in a machine of their own.
 COUNTED = {"cost"}

@@ -56,4 +56,4 @@ def report(results: Results, cases: Sequence[Case]) -> str:
         _table([["Case", "Who", "Metric", "Median", "Spread", "x C"], *measured]),
         _table([["Case", "Who", "Metric", "Target", "Reached", "Verdict"], *judged]),
     )
-    return "\n\n".join(tables) + "\n"
+    return "\n\n".join(tables if judged else tables[:1]) + "\n"

@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Runs cases in rounds, with the contenders in turns."""
+
+from pathlib import Path
+
+from harness.process import Failure, Process
+
+from bench.model import Case, Results, Run
+
+
+def _run_once(case: Case, contender: str) -> Run:
+    try:
+        return Run(case.name, contender, case.measure(contender))
+    except Failure as failure:
+        for process in list(Process.running):
+            process.kill()
+        return Run(case.name, contender, {}, str(failure))
+
+
+def run_rounds(cases: list[Case], rounds: int, results: Results, path: Path) -> None:
+    for case in cases:
+        if case.point:
+            results.points[case.name] = case.point
+        for number in range(rounds):
+            # Nobody always goes first.
+            for contender in case.contenders[:: -1 if number % 2 else 1]:
+                run = _run_once(case, contender)
+                results.runs.append(run)
+                figures = ", ".join(f"{value:.4g} {name}" for name, value in run.sample.items())
+                outcome = f"FAILED: {run.failure}" if run.failure else figures
+                print(f"{case.name} [{number + 1}/{rounds}] {contender}: {outcome}", flush=True)
+        results.save(path)
