@@ -63,7 +63,11 @@ def cost(testbed: Testbed) -> Iterator[Case]:
         yield case(f"{size} UD send", veth, "datagram", length, 64, 0.5)
     for name, kind in (("a QP's life", "qp"), ("a 4 KiB region's life", "region")):
         yield Case(name, partial(life_of, testbed, kind), targets=at_most(1, US))
-    for size, verb, in_flight in (("64 KiB", "write", 16), ("64 KiB", "read", 16), ("64 B", "send", 1)):
+    for size, verb, in_flight in (
+        ("64 KiB", "write", 16),
+        ("64 KiB", "read", 16),
+        ("64 B", "send", 1),
+    ):
         measure = partial(request, testbed, veth, verb, SIZES[size], in_flight)
         yield Case(f"{size} {verb} with the C driver", measure, (C, *MIXED), at_most(1, *MIXED))
     for name, link, share in (

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The instructions for a request, through requests.c and control.c, and the snapshot of their ratios to C.
+"""The instructions that requests.c and control.c count, and the snapshot of their ratios to C.
 
 It needs the counted clock of `scripts/vm --counted`, on which a nanosecond is an instruction.
 """

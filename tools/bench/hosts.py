@@ -9,6 +9,7 @@ import argparse
 import ipaddress
 import json
 import shlex
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -38,24 +39,33 @@ class Host:
         if self.ask("id", "-u").strip() != "0":
             raise Failure(f"{destination} must log in as root, to add RDMA links")
         for program in ("rdma", "ss", "ib_write_bw", "iperf3"):
-            if self.start("which", program).wait(check=False).status != 0:
+            if not self.ask("which", program, check=False):
                 raise Failure(f"{destination} lacks {program}")
         interfaces = json.loads(self.ask("ip", "-json", "address", "show", "to", self.address))
         self.netdev = interfaces[0]["ifname"]
 
-    def start(self, *argv: object) -> Process:
+    def _ssh(self, *argv: object) -> list[str]:
         """The command ends by itself, since the end of `ssh` does not end it."""
         command = shlex.join(map(str, ("timeout", TIMEOUT, *argv)))
-        return Process("ssh", "-o", "BatchMode=yes", "--", self.destination, command)
+        return ["ssh", "-o", "BatchMode=yes", "--", self.destination, command]
 
-    def ask(self, *argv: object) -> str:
-        return self.start(*argv).wait(TIMEOUT).output
+    def start(self, *argv: object) -> Process:
+        return Process(*self._ssh(*argv))
+
+    def ask(self, *argv: object, check: bool = True) -> str:
+        """The standard output alone, since a login may print warnings."""
+        done = subprocess.run(
+            self._ssh(*argv), stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        if check and done.returncode != 0:
+            raise Failure(f"`{argv[0]}` failed on {self.destination}: {done.stderr.strip()}")
+        return done.stdout
 
     def _gid_index(self) -> str:
         mapped = f"::ffff:{self.address}" if self.address.version == 4 else self.address
         gid = ipaddress.IPv6Address(mapped).packed.hex(":", 2)
-        found = self.start("grep", "-rlsx", gid, f"/sys/class/infiniband/{DEVICE}/ports/1/gids")
-        return Path(found.wait(check=False).output.partition("\n")[0]).name
+        table = f"/sys/class/infiniband/{DEVICE}/ports/1/gids"
+        return Path(self.ask("grep", "-rlsx", gid, table, check=False).partition("\n")[0]).name
 
     @contextmanager
     def device(self, driver: str) -> Iterator[list[object]]:
@@ -67,7 +77,13 @@ class Host:
                 undo.callback(self.ask, "rmmod", "rdma_rxe")
             undo.callback(self.ask, "rdma", "link", "delete", DEVICE)
             index = wait_until(self._gid_index, f"a GID for {self.address} on {self.destination}")
-            yield ["-d", DEVICE, "-x", index, *(["--ipv6-addr"] if self.address.version == 6 else [])]
+            yield [
+                "-d",
+                DEVICE,
+                "-x",
+                index,
+                *(["--ipv6-addr"] if self.address.version == 6 else []),
+            ]
 
 
 def _run_both(
@@ -89,7 +105,8 @@ def _perftest(client: Host, server: Host, contender: str, *argv: object) -> list
 def _bandwidth(client: Host, server: Host, verb: str, size: int, contender: str) -> Sample:
     if contender == TCP:
         output = _run_both(client, ["iperf3", "-Jt3", "-l", size, "-c"], server, ["iperf3", "-s1"])
-        return {BANDWIDTH: json.loads(output)["end"]["sum_received"]["bits_per_second"] / (8 << 20)}
+        totals = json.loads(output[output.index("{") :])["end"]
+        return {BANDWIDTH: totals["sum_received"]["bits_per_second"] / (8 << 20)}
     options = ("-s", size, "--noPeak", *DURATION)
     *_, bandwidth, millions = _perftest(client, server, contender, f"ib_{verb}_bw", *options)
     return {RATE: millions * 1e6} if size <= 64 else {BANDWIDTH: bandwidth}
@@ -127,7 +144,9 @@ def main() -> None:
         sys.exit(f"error: both names lead to {client.address}")
 
     chosen = cases(client, server)
-    results = Results({host.destination: host.ask("uname", "-rm").strip() for host in (client, server)})
+    results = Results(
+        {host.destination: host.ask("uname", "-rm").strip() for host in (client, server)}
+    )
     arguments.output.mkdir(parents=True, exist_ok=True)
     run_rounds(chosen, arguments.rounds, results, arguments.output / "hosts.json")
     heading = f"## From {client.destination} to {server.destination}: {arguments.rounds} rounds"

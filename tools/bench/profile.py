@@ -21,6 +21,8 @@ def profiled(measure: Callable[[str], Sample], name: str, folder: Path) -> Calla
         if os.cpu_count() == 1:
             # On the counted clock a whole run lasts a twentieth of a second.
             record += ("-c", "20011")
+            # The first run also loads modules and makes the hosts, which takes far longer.
+            measure(contender)
         with Process(*record, "sh", "-c", "echo sampling; exec sleep 1d") as perf:
             perf.wait_for_output("sampling")
             sample = measure(contender)
