@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Measures between two hosts, over SSH. Writes hosts.json and hosts.md.
+"""Measures between two hosts, over SSH.
 
 Each host must let this user in as root without a password, and have the module installed, with
 perftest and iperf3. The traffic goes between the two addresses that SSH reached.
@@ -132,7 +132,9 @@ def main() -> None:
     parser.add_argument("client", help="as ssh takes it, such as root@a")
     parser.add_argument("server")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--output", type=Path, default=Path("results/bench"))
+    parser.add_argument(
+        "--output", type=Path, default=Path("results/bench/hosts"), help="gets .json and .md"
+    )
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("there must be at least one round")
@@ -147,11 +149,11 @@ def main() -> None:
     results = Results(
         {host.destination: host.ask("uname", "-rm").strip() for host in (client, server)}
     )
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    run_rounds(chosen, arguments.rounds, results, arguments.output / "hosts.json")
+    arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    run_rounds(chosen, arguments.rounds, results, arguments.output.with_suffix(".json"))
     heading = f"## From {client.destination} to {server.destination}: {arguments.rounds} rounds"
     text = f"{heading}\n\n{report(results, chosen)}"
-    (arguments.output / "hosts.md").write_text(text)
+    arguments.output.with_suffix(".md").write_text(text)
     sys.stdout.write(f"\n{text}")
     if any(run.failure for run in results.runs):
         sys.exit("error: some runs failed")
