@@ -39,7 +39,7 @@ class Host:
         if self.ask("id", "-u").strip() != "0":
             raise Failure(f"{destination} must log in as root, to add RDMA links")
         for program in ("rdma", "ss", "ib_write_bw", "iperf3"):
-            if not self.ask("which", program, check=False):
+            if not self.ask("sh", "-c", 'command -v "$0"', program, check=False):
                 raise Failure(f"{destination} lacks {program}")
         interfaces = json.loads(self.ask("ip", "-json", "address", "show", "to", self.address))
         self.netdev = interfaces[0]["ifname"]

@@ -15,7 +15,7 @@ user*:*id*) echo 1000 ;;
 *:*"id -u") echo 0 ;;
 *:*SSH_CONNECTION) [ "${4#*touch}" = "$4" ] && echo 192.0.2.9 1 192.0.2.1 22 ;;
 bare*:*iperf3) exit 1 ;;
-*:*which*) echo /usr/bin/it ;;
+*:*"command -v"*) echo /usr/bin/it ;;
 *:*address*) echo '[{"ifname": "eth0"}]' ;;
 esac
 """
