@@ -124,16 +124,9 @@ static struct ibv_mr *slots(struct end *end)
 
 static void open_for_datagrams(struct end *end, char **words)
 {
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY };
-
 	open_end(end, words);
 	end->qp = create_qp(end, IBV_QPT_UD);
-	TRY(ibv_modify_qp(end->qp, &attr,
-			  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-	attr.qp_state = IBV_QPS_RTR;
-	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE));
-	attr.qp_state = IBV_QPS_RTS;
-	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
+	start_datagram_qp(end, QKEY);
 }
 
 static void join_by_datagrams(char **words)

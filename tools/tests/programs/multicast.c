@@ -50,7 +50,6 @@ static void post_receive(struct member *member)
 /* A UD QP with a CQ of its own and one receive waiting. */
 static struct member *create_member(const struct end *host)
 {
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY };
 	struct member *member = calloc(1, sizeof(*member));
 	struct end *end = &member->end;
 
@@ -58,12 +57,7 @@ static struct member *create_member(const struct end *host)
 	CHECK(end->cq = ibv_create_cq(end->context, QUEUE_DEPTH, NULL, NULL, 0));
 	end->qp = create_qp(end, IBV_QPT_UD);
 	member->mr = register_memory(end, member->buffer, SLOT, IBV_ACCESS_LOCAL_WRITE);
-	TRY(ibv_modify_qp(end->qp, &attr,
-			  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-	attr.qp_state = IBV_QPS_RTR;
-	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE));
-	attr.qp_state = IBV_QPS_RTS;
-	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
+	start_datagram_qp(end, QKEY);
 	post_receive(member);
 	return member;
 }

@@ -79,6 +79,18 @@ void connect_end(struct end *end, const struct end *peer)
 			  IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY));
 }
 
+void start_datagram_qp(struct end *end, uint32_t qkey)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = qkey };
+
+	TRY(ibv_modify_qp(end->qp, &attr,
+			  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+	attr.qp_state = IBV_QPS_RTR;
+	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE));
+	attr.qp_state = IBV_QPS_RTS;
+	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
+}
+
 void connect_pair(struct end *a, struct end *b, char **words)
 {
 	open_end(a, words);

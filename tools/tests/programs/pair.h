@@ -29,6 +29,8 @@ struct ibv_qp *create_qp(struct end *end, enum ibv_qp_type type);
 struct ibv_ah_attr address_of(const struct end *peer, const struct end *from);
 /* Brings the RC QP of `end` to RTS. */
 void connect_end(struct end *end, const struct end *peer);
+/* Brings the UD QP of `end` to RTS. */
+void start_datagram_qp(struct end *end, uint32_t qkey);
 /* The words are DEVICE GID_INDEX DEVICE GID_INDEX. */
 void connect_pair(struct end *a, struct end *b, char **words);
 struct ibv_mr *register_memory(struct end *end, void *memory, size_t length, int access);
