@@ -107,13 +107,15 @@ def _disk(testbed: Testbed, contender: str) -> Iterator[Path]:
         yield _connect(undo, "tcp" if driver is None else "rdma")
 
 
-def _operations_per_second(disk: Path, job: Job, *limit: str) -> float:
+def _operations_per_second(disk: Path, job: Job, *limit: str, streams: int = 1) -> float:
+    """Of the fastest stream. They run one after another."""
     output = run(
-        *("fio", "--output-format=json", "--name=bench", f"--filename={disk}", "--direct=1"),
+        *("fio", "--output-format=json", f"--filename={disk}", "--direct=1", "--stonewall"),
         *("--ioengine=libaio", "--iodepth=32", f"--rw={job.pattern}", f"--bs={job.size}", *limit),
+        *["--name=bench"] * streams,
     ).output
-    (result,) = json.loads(output[output.index("{") :])["jobs"]
-    return float(result["read"]["iops"] + result["write"]["iops"])
+    results = json.loads(output[output.index("{") :])["jobs"]
+    return max(float(result["read"]["iops"] + result["write"]["iops"]) for result in results)
 
 
 def nvme(testbed: Testbed, contender: str) -> Sample:
@@ -127,8 +129,10 @@ def nvme(testbed: Testbed, contender: str) -> Sample:
 
 def instructions(testbed: Testbed, job: Job, contender: str) -> Sample:
     """Those of fio, the host and the target together, for one read or write."""
-    count = min(4096, (64 << 20) // job.size)
+    count = min(2048, (32 << 20) // job.size)
     with _disk(testbed, contender) as disk:
         # The RAM disk allocates a page when that is first written.
         run("dd", "if=/dev/zero", "of=/dev/ram0", "bs=1M", "count=64", "oflag=direct")
-        return {INSTRUCTIONS: 1e6 / _operations_per_second(disk, job, f"--number_ios={count}")}
+        # The clock also counts whatever else the guest does, which can only add.
+        fastest = _operations_per_second(disk, job, f"--number_ios={count}", streams=3)
+    return {INSTRUCTIONS: 1e6 / fastest}
