@@ -9,7 +9,7 @@ from harness import programs
 from harness.features import c_driver_has_namespaces
 from harness.kernel import RUST, C, is_loaded
 from harness.packets import ROCE_PORT
-from harness.process import run, wait_until
+from harness.process import Process, run, wait_until
 from harness.verbs import Endpoint, connect, connected, transfer
 from pyverbs import enums as e
 
@@ -109,10 +109,12 @@ def test_a_device_in_the_initial_namespace(without_the_c_driver, lab, network, d
     lab.module.provide(initial)
     run("rdma", "link", "add", "initial", "type", initial, "netdev", "initial0")
     try:
-        ping = ("rping", "-a", "198.51.100.2", "-p", 7175, "-C", 3, "-S", 30000, "-V")
-        server = peer.start(*ping, "-s")
-        server.wait_for(lambda: programs.listens_on_cm(peer, 7175), "a listener")
-        assert run(*ping, "-c", "-v").output.count("ping data") == 3
+        # The client disconnects just after a receive, and then waits for a flush. An old C driver
+        # can complete that receive again instead, so the client is never on the C driver.
+        ping = ("rping", "-a", "198.51.100.1", "-p", 7175, "-C", 3, "-S", 30000, "-V")
+        server = Process(*ping, "-s")
+        server.wait_for(lambda: programs.listens_on_cm(None, 7175), "a listener")
+        assert peer.run(*ping, "-c", "-v").output.count("ping data") == 3
         server.wait()
     finally:
         run("rdma", "link", "delete", "initial")

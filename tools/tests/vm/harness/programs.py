@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from harness.network import Host
-from harness.process import Failure, Process
+from harness.process import Failure, Process, run
 
 # A new port for every run: the last one may still be in TIME_WAIT.
 _ports = itertools.cycle(range(20000, 30000))
@@ -29,8 +29,8 @@ def listens_on_tcp(host: Host | None, port: int) -> bool:
     return re.search(rf":{port:04X} 0+:0000 0A ", tables) is not None
 
 
-def listens_on_cm(host: Host, port: int) -> bool:
-    ids = host.run("rdma", "resource", "show", "cm_id").output
+def listens_on_cm(host: Host | None, port: int) -> bool:
+    ids = (host.run if host else run)("rdma", "resource", "show", "cm_id").output
     return re.search(rf"state LISTEN .*:{port}\b", ids) is not None
 
 
