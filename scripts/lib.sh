@@ -38,6 +38,15 @@ wait_for() {
 	done
 }
 
+# In a guest. Usage: load_module FILE [OTHER_MODULE...]
+load_module() {
+	local needed
+	grep -q virtme_hostname= /proc/cmdline || die "this loads a kernel module, so it runs only in the virtual machine"
+	IFS=, read -ra needed < <(modinfo -F depends "$1")
+	modprobe -a "${@:2}" "${needed[@]}"
+	insmod "$1"
+}
+
 # An architecture goes by Debian's name, amd64 or arm64.
 host_arch() { uname -m | sed 's/^x86_64$/amd64/; s/^aarch64$/arm64/'; }
 
