@@ -6,19 +6,17 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from harness import kernel
-from harness.process import Failure
 
 from bench.cases import COUNTED, GROUPS
 from bench.cost import compare_with_snapshot
-from bench.model import Results, Sample
+from bench.model import Results
 from bench.profile import profiled
 from bench.report import report
-from bench.rounds import run_rounds
+from bench.rounds import run_rounds, watched
 from bench.testbed import Testbed
 
 # scripts/bench-machines runs it, in machines of its own.
@@ -58,19 +56,6 @@ def describe_machine(driver: str) -> dict[str, str]:
     }
 
 
-def watched(measure: Callable[[str], Sample], log: kernel.KernelLog) -> Callable[[str], Sample]:
-    """Fails a run during which the kernel warns."""
-
-    def run(contender: str) -> Sample:
-        log.clear()
-        sample = measure(contender)
-        if reports := log.reports():
-            raise Failure(f"the kernel reported: {reports[0]}")
-        return sample
-
-    return run
-
-
 def main() -> None:
     arguments = parse_arguments()
     if arguments.plan:
@@ -84,7 +69,7 @@ def main() -> None:
     log, reports, regressions = kernel.KernelLog(), [], []
     for group in arguments.only:
         cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]
-        cases = [replace(case, measure=watched(case.measure, log)) for case in cases]
+        cases = [watched(case, log) for case in cases]
         if arguments.profile:
             cases = [
                 replace(case, measure=profiled(case.measure, case.name, arguments.output))
@@ -95,7 +80,7 @@ def main() -> None:
         run_rounds(cases, rounds, results, arguments.output / f"{group}.json")
         # Sampling adds to the count.
         if group in COUNTED and not arguments.profile:
-            regressions += compare_with_snapshot(results, arguments.output)
+            regressions += compare_with_snapshot(results, cases, arguments.output)
         heading = f"## {group}: {rounds} rounds on {results.machine['cpus']}"
         reports.append(f"{heading}\n\n{report(results, cases)}")
         (arguments.output / f"{group}.md").write_text(reports[-1])

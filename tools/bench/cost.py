@@ -10,14 +10,12 @@ from pathlib import Path
 
 from harness import process
 
-from bench.model import INSTRUCTIONS, TCP, US, C, Results, Sample
+from bench.model import INSTRUCTIONS, TCP, US, C, Case, Results, Sample
 from bench.testbed import Link, Testbed
 
 PROGRAMS = Path(__file__).parents[2] / "results/programs"
 SNAPSHOT = Path(__file__).with_name("cost-ratios.json")
 TOLERANCE = 1.05
-# QEMU's own threads decide how this card batches, so its ratio moves by nearly that much.
-UNSTEADY = "64 KiB write, virtio-net"
 
 
 def _count(program: str, testbed: Testbed, link: Link, contender: str, *words: object) -> Sample:
@@ -54,17 +52,18 @@ def ratios(results: Results) -> dict[str, float | None]:
     }
 
 
-def regressions(results: Results, snapshot: dict[str, float]) -> Iterator[str]:
+def regressions(results: Results, cases: list[Case], snapshot: dict[str, float]) -> Iterator[str]:
+    unsteady = {case.name for case in cases if not case.steady}
     for row, ratio in ratios(results).items():
         if ratio is None:
             yield f"{row}: a run failed"
         elif row not in snapshot:
             yield f"{row}: the snapshot has no such case"
-        elif row != UNSTEADY and ratio > snapshot[row] * TOLERANCE:
+        elif row not in unsteady and ratio > snapshot[row] * TOLERANCE:
             yield f"{row}: {ratio} of the C driver's cost, and it was {snapshot[row]}"
 
 
-def compare_with_snapshot(results: Results, folder: Path) -> list[str]:
+def compare_with_snapshot(results: Results, cases: list[Case], folder: Path) -> list[str]:
     """Also writes, in `folder`, what would replace the snapshot."""
     (folder / SNAPSHOT.name).write_text(json.dumps(ratios(results), indent=1) + "\n")
-    return list(regressions(results, json.loads(SNAPSHOT.read_text())))
+    return list(regressions(results, cases, json.loads(SNAPSHOT.read_text())))

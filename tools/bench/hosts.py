@@ -19,9 +19,9 @@ from pathlib import Path
 from harness import kernel, programs
 from harness.process import Failure, Process, wait_until
 
-from bench.model import BANDWIDTH, MEDIAN, RATE, TAIL, TCP, US, C, Case, Results, Sample
+from bench.model import BANDWIDTH, MEDIAN, RATE, TAIL, TCP, US, C, Case, Results, Sample, Target
 from bench.report import report
-from bench.rounds import run_rounds
+from bench.rounds import run_rounds, watched
 
 DEVICE = "rxe_bench"
 DRIVERS = {US: kernel.RUST, C: kernel.C}
@@ -86,6 +86,21 @@ class Host:
             ]
 
 
+class HostLog:
+    """What a host's kernel has reported since `clear`, which leaves the log itself alone."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._known: set[str] = set()
+
+    def clear(self) -> None:
+        self._known.update(self.reports())
+
+    def reports(self) -> list[str]:
+        lines = kernel.reports_in(self._host.ask("dmesg"))
+        return [line for line in lines if line not in self._known]
+
+
 def _run_both(
     client: Host, client_argv: Sequence[object], server: Host, server_argv: Sequence[object]
 ) -> str:
@@ -119,8 +134,9 @@ def _latency(client: Host, server: Host, verb: str, contender: str) -> Sample:
 
 def cases(client: Host, server: Host) -> list[Case]:
     bandwidth, latency = partial(_bandwidth, client, server), partial(_latency, client, server)
+    faster = (Target(BANDWIDTH, 1.5),)
     return [
-        Case("64 KiB write", partial(bandwidth, "write", 1 << 16), (US, C, TCP)),
+        Case("64 KiB write", partial(bandwidth, "write", 1 << 16), (US, C, TCP), faster),
         Case("64 KiB read", partial(bandwidth, "read", 1 << 16)),
         Case("64 B writes", partial(bandwidth, "write", 64)),
         Case("64 B send latency", partial(latency, "send")),
@@ -145,7 +161,7 @@ def main() -> None:
     if client.address == server.address:
         sys.exit(f"error: both names lead to {client.address}")
 
-    chosen = cases(client, server)
+    chosen = [watched(case, HostLog(client), HostLog(server)) for case in cases(client, server)]
     results = Results(
         {host.destination: host.ask("uname", "-rm").strip() for host in (client, server)}
     )

@@ -43,6 +43,8 @@ class Case:
     targets: tuple[Target, ...] = ()
     # The plot that the case is a point of, and its place on that plot's x axis.
     point: tuple[str, float] | None = None
+    # Whether its count repeats well enough to be held to the snapshot.
+    steady: bool = True
 
 
 @dataclass

@@ -1,11 +1,36 @@
 # SPDX-License-Identifier: GPL-2.0
 """Runs cases in rounds, with the contenders in turns."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from harness.process import Failure, Process
 
-from bench.model import Case, Results, Run
+from bench.model import Case, Results, Run, Sample
+
+
+class Log(Protocol):
+    """A kernel's log."""
+
+    def clear(self) -> None: ...
+
+    def reports(self) -> list[str]: ...
+
+
+def watched(case: Case, *logs: Log) -> Case:
+    """Fails a run during which a kernel warns."""
+
+    def measure(contender: str) -> Sample:
+        for log in logs:
+            log.clear()
+        sample = case.measure(contender)
+        for log in logs:
+            if reports := log.reports():
+                raise Failure(f"the kernel reported: {reports[0]}")
+        return sample
+
+    return replace(case, measure=measure)
 
 
 def _run_once(case: Case, contender: str) -> Run:

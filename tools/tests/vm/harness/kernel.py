@@ -32,6 +32,11 @@ def require_virtual_machine() -> None:
         raise SystemExit("this loads kernel modules, so it runs only in the VM: see `make help`")
 
 
+def reports_in(log: str) -> list[str]:
+    """The lines that show a warning, an oops, a hang or a leak."""
+    return [line for line in _NVMETS_OWN_CYCLE.sub("", log).splitlines() if _REPORT.search(line)]
+
+
 class KernelLog:
     """The kernel's messages since this object was made."""
 
@@ -52,9 +57,7 @@ class KernelLog:
                 self._lines.append(record.partition(";")[2].partition("\n")[0])
 
     def reports(self) -> list[str]:
-        """The lines that show a warning, an oops, a hang or a leak."""
-        lines = _NVMETS_OWN_CYCLE.sub("", "\n".join(self.lines())).splitlines()
-        return [line for line in lines if _REPORT.search(line)]
+        return reports_in("\n".join(self.lines()))
 
     def clear(self) -> None:
         self.lines()
