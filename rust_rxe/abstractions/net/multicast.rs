@@ -108,22 +108,38 @@ impl Membership {
             }
         }
     }
+
+    /// Whether the interface has discarded its groups since this was made. Takes the RTNL lock.
+    pub(crate) fn has_lapsed(&self) -> bool {
+        self.is_dead(&Rtnl::lock())
+    }
+
+    fn is_dead(&self, _: &Rtnl) -> bool {
+        // SAFETY: By the invariant. `dead` changes only under RTNL.
+        unsafe {
+            match self.0 {
+                Joined::V4(state, _) => (*state).dead != 0,
+                Joined::V6(state, _) => (*state).dead != 0,
+            }
+        }
+    }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
-        let _rtnl = Rtnl::lock();
+        let rtnl = Rtnl::lock();
+        let is_live = !self.is_dead(&rtnl);
         match self.0 {
-            // SAFETY: By the invariant. `dead` changes only under RTNL.
+            // SAFETY: By the invariant, and we hold RTNL.
             Joined::V4(state, group) => unsafe {
-                if (*state).dead == 0 {
+                if is_live {
                     bindings::ip_mc_dec_group(state, group);
                 }
                 bindings::in_dev_put(state);
             },
             // SAFETY: As above; the state holds a reference to its interface.
             Joined::V6(state, group) => unsafe {
-                if (*state).dead == 0 {
+                if is_live {
                     bindings::ipv6_dev_mc_dec((*state).dev, &group);
                 }
                 bindings::in6_dev_put(state);

@@ -208,6 +208,13 @@ impl Directory {
         Ok(found)
     }
 
+    /// Whether `port` has a GID on `interface`.
+    pub(crate) fn has_gid_on(&self, port: &Port, interface: InterfaceId) -> bool {
+        let interfaces = self.interfaces.read();
+        let first = interfaces.lower_bound(&(interface, port.serial, 0));
+        first.is_some_and(|(key, _)| (key.0, key.1) == (interface, port.serial))
+    }
+
     /// The lowest GID of `port` from index `first` on: its index, namespace and address.
     pub(crate) fn gid(&self, port: &Port, first: u16) -> Option<(u16, NamespaceId, IpAddr)> {
         let addresses = self.addresses.read();

@@ -34,14 +34,22 @@ type GroupKey = (u64, IpAddr);
 /// A device's membership of a group.
 struct Group {
     members: u32,
-    _membership: Membership,
+    own: Membership,
     /// An attachment names no interface, so the group is joined on each that has a GID.
     upper: KVec<(InterfaceId, Membership)>,
     _share: Share,
 }
 
+/// `None` if the interface lacks this version of IP, or is going away.
+fn join_if_able(netdev: &NetDevice, address: IpAddr) -> Result<Option<Membership>> {
+    match Membership::new(netdev, address) {
+        Err(ENOMEM) => Err(ENOMEM),
+        outcome => Ok(outcome.ok()),
+    }
+}
+
 impl Group {
-    /// Joins on those of `interfaces` that are not the device's `own`, and leaves on all others.
+    /// Joins on the device's `own` interface and on `interfaces`, and leaves on all others.
     fn rejoin(
         &mut self,
         address: IpAddr,
@@ -49,16 +57,19 @@ impl Group {
         interfaces: &[(InterfaceId, ARef<NetDevice>)],
     ) -> Result {
         let is_listed = |joined: &InterfaceId| interfaces.iter().any(|(id, _)| id == joined);
-        self.upper.retain(|(joined, _)| is_listed(joined));
+        self.upper
+            .retain(|(id, membership)| is_listed(id) && !membership.has_lapsed());
+        if self.own.has_lapsed() {
+            if let Some(membership) = join_if_able(own, address)? {
+                self.own = membership;
+            }
+        }
         for (id, netdev) in interfaces {
             if ptr::eq(own, &**netdev) || self.upper.iter().any(|(joined, _)| joined == id) {
                 continue;
             }
-            match Membership::new(netdev, address) {
-                Ok(membership) => self.upper.push((*id, membership), GFP_KERNEL_ACCOUNT)?,
-                Err(ENOMEM) => return Err(ENOMEM),
-                // It lacks this version of IP, or is going away.
-                Err(_) => {}
+            if let Some(membership) = join_if_able(netdev, address)? {
+                self.upper.push((*id, membership), GFP_KERNEL_ACCOUNT)?;
             }
         }
         Ok(())
@@ -106,7 +117,7 @@ impl Groups {
             let mut group = Group {
                 members: 0,
                 _share: quota.take(1)?,
-                _membership: Membership::new(&netdev, address)?,
+                own: Membership::new(&netdev, address)?,
                 upper: KVec::new(),
             };
             group.rejoin(address, &netdev, &directory.interfaces(port)?)?;
@@ -164,7 +175,7 @@ impl Groups {
         }
         if outcome.is_err() {
             port.reporter.log(format_args!(
-                "there was no memory to join its multicast groups on an upper interface"
+                "there was no memory to join its multicast groups on all its interfaces"
             ));
         }
     }

@@ -53,9 +53,14 @@ impl LinkHandler for Links {
 
 impl DeviceListener for Links {
     fn changed(&self, netdev: &NetDevice, event: DeviceEvent) {
-        let devices = self.0.devices.lock();
-        for device in devices.values().filter(|device| device.is_on(netdev)) {
-            device.netdev_changed(netdev, event);
+        let interface = (netdev.namespace_id(), netdev.index());
+        for device in self.0.devices.lock().values() {
+            if device.is_on(netdev) {
+                device.netdev_changed(netdev, event);
+            }
+            if event == DeviceEvent::Changed {
+                device.interface_changed(interface);
+            }
         }
     }
 }

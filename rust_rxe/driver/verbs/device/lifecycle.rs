@@ -18,6 +18,7 @@ use crate::abstractions::{
     compat::errno::EADDRINUSE,
     net::{
         DeviceEvent,
+        InterfaceId,
         Namespace,
         NetDevice,
         PortUser, //
@@ -208,6 +209,15 @@ impl Device {
         link.chores.forget_gids |= rescan && event == DeviceEvent::AddressRemoved;
         drop(link);
         self.stack.queues.control.enqueue(self.clone());
+    }
+
+    /// Takes note of a change to any interface, since one of its MTU can end its multicast groups.
+    /// Does not sleep.
+    pub(in crate::driver::verbs) fn interface_changed(self: &Arc<Self>, interface: InterfaceId) {
+        let directory = &self.stack.network.directory;
+        if directory.has_gid_on(&self.port, interface) {
+            self.gids_changed();
+        }
     }
 
     /// Takes note that a GID has come or gone. Does not sleep.

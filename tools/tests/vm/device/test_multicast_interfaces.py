@@ -100,6 +100,21 @@ def test_an_upper_interface_goes_and_comes_back_under_a_member(network, driver, 
     leave(receiver, version)
 
 
+@pytest.mark.parametrize("interface", ("eth0", "upper"))
+def test_a_member_outlasts_an_mtu_that_is_too_small_for_ipv6(network, driver, interface):
+    """The kernel discards the interface's IPv6 state and its groups, and then makes a new one."""
+    pair = network.pair(driver, driver)
+    # Its IPv4 address keeps it among the device's interfaces.
+    add_upper(pair, *KINDS["vlan"])
+    pair.b.device.gid_index(UPPER[1])
+    source = upper_addresses(6)[0]
+    pair.a.ip(f"address add {source}/64 dev {interface} nodad")
+    receiver = member(pair.b, 6, address=UPPER[1])
+    pair.b.ip(f"link set {interface} mtu 1200", f"link set {interface} mtu 1500")
+    expect_each_message_once(Endpoint(pair.a, e.IBV_QPT_UD, address=source), receiver, 6)
+    leave(receiver, 6)
+
+
 @pytest.mark.parametrize(
     "kind",
     ["vlan", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("macvlan", "bridge"))],
