@@ -47,12 +47,14 @@ def test_no_traffic_class_goes_out_as_congestion_experienced(pair, version, aske
         assert not {"rx_ecn_marked", "tx_cnp"} & set(host.device.changes(counters))
 
 
-def test_the_c_drivers_class_107_is_not_taken_for_congestion(lab):
+@pytest.mark.parametrize(("pairing", "operation"), [("c-us", "write"), ("us-c", "read")])
+def test_the_c_drivers_class_107_is_not_taken_for_congestion(lab, pairing, operation):
     """It sends the class as it is, so all its packets look marked."""
-    pair = lab.pair("c-us")
-    before = pair.b.device.counters()
-    transfer(*connected(pair, traffic_class=107), "write", 1 << 16)
-    changes = pair.b.device.changes(before)
+    pair = lab.pair(pairing)
+    ours = (pair.a if pairing == "us-c" else pair.b).device
+    before = ours.counters()
+    transfer(*connected(pair, traffic_class=107), operation, 1 << 16)
+    changes = ours.changes(before)
     assert changes["rx_ecn_marked"] >= 64 and "tx_cnp" not in changes
 
 

@@ -87,6 +87,14 @@ def test_a_slow_page_outlasts_the_retries(pair, operation, side, page):
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
+def test_the_c_driver_waits_for_our_slow_page(lab, operation):
+    a, b = joined(lab.pair("c-us"), timeout=14)
+    with withholding(a, b, operation, b, page=0):
+        time.sleep(DELAY)
+        assert a.is_idle()
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_stalled_responder_says_that_it_is_not_ready(pair, operation):
     a, b = joined(pair)
     before = a.device.counter("rcvd_rnr_err")

@@ -137,6 +137,14 @@ def test_a_region_stays_while_a_window_is_bound_to_it(pair, kind):
     assert status_of(a, WRITE, window) == e.IBV_WC_REM_ACCESS_ERR
 
 
+def test_a_qp_is_destroyed_while_a_window_is_bound_to_it(pair):
+    a, b = joined(pair)
+    window = Window(b, e.IBV_MW_TYPE_2).bind()
+    other, _peer = join(a.sibling(), b.sibling())
+    b.qp.close()
+    assert status_of(other, WRITE, window) == e.IBV_WC_REM_ACCESS_ERR
+
+
 def test_local_invalidate(pair):
     a, b = joined(pair)
     window = Window(b, e.IBV_MW_TYPE_2)
