@@ -6,16 +6,20 @@ It needs the counted clock of `scripts/vm --counted`, on which a nanosecond is a
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from harness import process
 
 from bench.model import INSTRUCTIONS, TCP, US, C, Case, Results, Sample
+from bench.rounds import run_rounds
 from bench.testbed import Link, Testbed
 
 PROGRAMS = Path(__file__).parents[2] / "results/programs"
 SNAPSHOT = Path(__file__).with_name("cost-ratios.json")
 TOLERANCE = 1.05
+# Now and then a stream, the C driver's too, batches in another way. So a median decides any doubt.
+ROUNDS_IN_DOUBT = 4
 
 
 def _count(program: str, testbed: Testbed, link: Link, contender: str, *words: object) -> Sample:
@@ -64,6 +68,11 @@ def regressions(results: Results, cases: list[Case], snapshot: dict[str, float])
 
 
 def compare_with_snapshot(results: Results, cases: list[Case], folder: Path) -> list[str]:
-    """Also writes, in `folder`, what would replace the snapshot."""
+    """Counts again what seems worse. Also writes, in `folder`, what would replace the snapshot."""
+    snapshot = json.loads(SNAPSHOT.read_text())
+    for case in cases:
+        own = replace(results, runs=[run for run in results.runs if run.case == case.name])
+        if any(regressions(own, cases, snapshot)):
+            run_rounds([case], ROUNDS_IN_DOUBT, results, folder / "cost.json")
     (folder / SNAPSHOT.name).write_text(json.dumps(ratios(results), indent=1) + "\n")
-    return list(regressions(results, cases, json.loads(SNAPSHOT.read_text())))
+    return list(regressions(results, cases, snapshot))

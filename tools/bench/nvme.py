@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from harness.network import Device
@@ -108,14 +109,14 @@ def _disk(testbed: Testbed, contender: str) -> Iterator[Path]:
 
 
 def _operations_per_second(disk: Path, job: Job, *limit: str, streams: int = 1) -> float:
-    """Of the fastest stream. They run one after another."""
+    """Of the median stream. They run one after another."""
     output = run(
         *("fio", "--output-format=json", f"--filename={disk}", "--direct=1", "--stonewall"),
         *("--ioengine=libaio", "--iodepth=32", f"--rw={job.pattern}", f"--bs={job.size}", *limit),
         *["--name=bench"] * streams,
     ).output
     results = json.loads(output[output.index("{") :])["jobs"]
-    return max(float(result["read"]["iops"] + result["write"]["iops"]) for result in results)
+    return median(float(result["read"]["iops"] + result["write"]["iops"]) for result in results)
 
 
 def nvme(testbed: Testbed, contender: str) -> Sample:
@@ -133,6 +134,6 @@ def instructions(testbed: Testbed, job: Job, contender: str) -> Sample:
     with _disk(testbed, contender) as disk:
         # The RAM disk allocates a page when that is first written.
         run("dd", "if=/dev/zero", "of=/dev/ram0", "bs=1M", "count=64", "oflag=direct")
-        # The clock also counts whatever else the guest does, which can only add.
-        fastest = _operations_per_second(disk, job, f"--number_ios={count}", streams=3)
-    return {INSTRUCTIONS: 1e6 / fastest}
+        # A stream may fall into batches, which are cheaper, or share the clock with other work.
+        rate = _operations_per_second(disk, job, f"--number_ios={count}", streams=3)
+    return {INSTRUCTIONS: 1e6 / rate}

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What `make bench BETWEEN=...` refuses. The benchmark's `machines` group runs the rest."""
+"""What the benchmark refuses, and what it calls worse. Its `machines` group runs the rest."""
 
 import os
 import shutil
@@ -40,3 +40,34 @@ def test_an_unfit_host_is_named(checkout, tmp_path, between, message):
     assert result.returncode != 0 and message in result.stderr, result.stderr
     assert "Traceback" not in result.stderr
     assert not list(checkout.path.rglob("ran"))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_worse"),
+    [
+        ([50], [100], False),
+        ([60, 50, 50, 60, 50], [100] * 5, False),
+        ([50] * 5, [90, 100, 100, 100, 100], False),
+        ([53, 50, 53, 50, 53], [100] * 5, True),
+        ([None, 50, 50, 50, 50], [100] * 5, True),
+    ],
+    ids=("steady", "our_outlier", "their_outlier", "regression", "failed_run"),
+)
+def test_a_count_is_worse_only_if_that_repeats(tmp_path, monkeypatch, ours, theirs, is_worse):
+    for name in ("tools", "tools/tests/vm"):
+        monkeypatch.syspath_prepend(CHECKOUT / name)
+    from bench import cost, model, rounds
+
+    counts = {model.US: iter(ours), model.C: iter(theirs)}
+
+    def measure(contender):
+        if (count := next(counts[contender])) is None:
+            raise rounds.Failure("the data differs")
+        return {model.INSTRUCTIONS: count}
+
+    monkeypatch.setattr(cost, "SNAPSHOT", tmp_path / "snapshot.json")
+    cost.SNAPSHOT.write_text('{"row": 0.5}')
+    cases, results = [model.Case("row", measure)], model.Results({})
+    rounds.run_rounds(cases, 1, results, tmp_path / "cost.json")
+    (tmp_path / "out").mkdir()
+    assert bool(cost.compare_with_snapshot(results, cases, tmp_path / "out")) == is_worse
