@@ -57,6 +57,7 @@ ifeq ($(TEST),)
 endif
 	@$(in-root) scripts/check --kernel $(kernel) vm $@ "$$TEST"
 ifeq ($(TEST),)
+	@$(in-root) scripts/check --kernel $(kernel) vm $(@:test%=four-cpus%)
 	@scripts/test-kernels --quick
 	@$(in-root) scripts/bench --only cost
 endif
