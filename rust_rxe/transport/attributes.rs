@@ -27,6 +27,9 @@ pub enum State {
     Error,
 }
 
+/// The nanoseconds that a timeout is a multiple of.
+const UNIT: u64 = 4096;
+
 /// The settings of a queue pair, encoded as in `struct ib_qp_attr`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attributes {
@@ -52,16 +55,24 @@ pub struct Attributes {
     pub min_rnr_timer: u8,
     /// The most READ, atomic and FLUSH requests that we have outstanding.
     pub max_rd_atomic: u8,
+    /// An ACK may follow the message that answers its request. The peer then sees their completions
+    /// in that order, which kernel protocols allow for, and simple programs do not.
+    pub ack_may_trail: bool,
 }
 
 impl Attributes {
     /// The timeout in nanoseconds, if there is one.
     pub(super) fn timeout_ns(&self) -> Option<u64> {
-        const UNIT: u64 = 4096;
         /// A peer in software cannot promise an answer within 4 ms.
         const LEAST: u8 = 10;
+        self.exact_timeout_ns()
+            .map(|timeout| timeout.max(UNIT << LEAST))
+    }
+
+    /// The same as hardware keeps to it, however short.
+    pub(super) fn exact_timeout_ns(&self) -> Option<u64> {
         const GREATEST: u8 = 31;
-        (self.timeout != 0).then(|| UNIT << self.timeout.clamp(LEAST, GREATEST))
+        (self.timeout != 0).then(|| UNIT << self.timeout.min(GREATEST))
     }
 
     /// `wait`, cut short if need be so that it ends well within the timeout.

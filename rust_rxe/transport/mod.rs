@@ -14,6 +14,7 @@ mod context;
 mod counter;
 mod failure;
 mod host;
+mod ping_pong;
 mod queue_pair;
 mod requester;
 mod responder;

@@ -7,6 +7,7 @@ use super::{
         Context,
         Stop, //
     },
+    ping_pong::PingPong,
     requester::Requester,
     responder::Responder,
     time::{
@@ -111,6 +112,7 @@ struct Session {
     notify_drained: bool,
     /// The requester goes first in the next pass, so that a long READ cannot starve it.
     requester_first: bool,
+    ping_pong: PingPong,
     cnp_owed: bool,
     next_cnp: Instant,
     paused_until: Option<Instant>,
@@ -349,7 +351,14 @@ impl<T: Tables> QueuePair<T> {
             State::Error => None,
             _ => earliest(self.requester.deadline(), self.responder.deadline()),
         };
-        earliest(timers, self.session.paused_until)
+        // A pause ends with a pass, and no ACK could leave sooner.
+        let waiting = self.session.ping_pong.deadline();
+        earliest(timers, self.session.paused_until.or(waiting))
+    }
+
+    /// Lets no ACK wait for an answer, for a good while. Returns whether one needs a pass now.
+    pub fn end_ping_pong(&mut self) -> bool {
+        mem::take(&mut self.session.ping_pong).deadline().is_some()
     }
 
     /// Notes that a local queue refused some of the last batch.
@@ -424,11 +433,19 @@ impl<T: Tables> QueuePair<T> {
             }
         }
 
-        let requester_first = self.session.requester_first;
+        let is_lone_ack = self.attributes.ack_may_trail
+            && state == State::ReadyToSend
+            && self.responder.owes_lone_ack();
+        let (rtt, next_psn) = (self.requester.base_rtt(), self.requester.psn());
+        let ping_pong = &mut self.session.ping_pong;
+        let ack_waits = ping_pong.waits(is_lone_ack, now, rtt, &self.attributes);
+        // Only the last packet of a batch may be shorter than the others.
+        let requester_first = self.session.requester_first || ack_waits;
         let (requester, responder, mut cx) = self.split(now, *budget, host);
         let mut result = Ok(());
         for requesting in [requester_first, !requester_first] {
             let turn = match (requesting, state) {
+                (false, _) if ack_waits && requester.psn() == next_psn => Ok(()),
                 (false, _) => responder.pass(&mut cx),
                 (true, State::ReadyToSend) => requester.pass(true, &mut cx),
                 (true, State::SendQueueDrain) => requester.pass(false, &mut cx),
@@ -442,6 +459,10 @@ impl<T: Tables> QueuePair<T> {
             }
         }
         let has_sent = mem::replace(budget, cx.budget) != cx.budget;
+        if self.requester.psn() != next_psn {
+            self.session.ping_pong.note_answer(now, rtt);
+            self.responder.note_answer();
+        }
         self.session.requester_first = match result {
             Err(Stop::Later) if !has_sent => requester_first,
             Err(Stop::Budget | Stop::Later) => !requester_first,

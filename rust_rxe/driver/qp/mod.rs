@@ -128,8 +128,9 @@ impl Locked<'_> {
 
     /// Does the passes that were put off. The peer may be waiting for that last ACK.
     pub(crate) fn settle(&mut self) {
+        let ack_waits = self.engine.protocol.end_ping_pong();
         // Requests can use up a whole pass, but then the responder goes first in the next.
-        for _ in (0..2).filter(|_| self.qp.endpoint.task.is_busy()) {
+        for _ in (0..2).filter(|_| ack_waits || self.qp.endpoint.task.is_busy()) {
             let (_, notifications) = self.engine.pass(self.qp, true);
             self.owe(notifications);
         }
@@ -164,7 +165,8 @@ impl Qp {
             is_oversized: false,
         };
         let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
-        let engine = Self::fill(room, (service, number, slots), resources, egress);
+        let mut engine = Self::fill(room, (service, number, slots), resources, egress);
+        engine.protocol.attributes_mut().ack_may_trail = !endpoint.is_user;
         let qp = pin_init!(Self {
             number,
             endpoint,

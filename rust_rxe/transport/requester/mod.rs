@@ -108,6 +108,10 @@ impl Requester {
         self.rtt.smoothed()
     }
 
+    pub(super) fn base_rtt(&self) -> u64 {
+        self.rtt.base()
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.timers.deadline()
     }

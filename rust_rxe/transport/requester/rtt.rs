@@ -40,6 +40,10 @@ impl Rtt {
         self.smoothed
     }
 
+    pub(super) fn base(&self) -> u64 {
+        self.base
+    }
+
     /// A time that few answers exceed.
     pub(super) fn bound(&self) -> u64 {
         self.smoothed

@@ -116,7 +116,7 @@ impl Responder {
             *went_back |= header.psn == self.last_arrival.plus(1);
         }
         if matches!(header.code.kind(), Kind::Send | Kind::Write) {
-            if self.owed == Owed::Nothing {
+            if matches!(self.owed, Owed::Nothing | Owed::LoneAck) {
                 self.owed = Owed::Ack;
             }
         } else if self.has_begun && self.replies.repeat(header, self.psn, self.msn, cx) {

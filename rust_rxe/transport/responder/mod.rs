@@ -102,6 +102,8 @@ enum Owed {
     #[default]
     Nothing,
     Ack,
+    /// That of one new message of one packet, which may have an answer coming.
+    LoneAck,
     Sequence,
     SequenceAgain,
     NotReady,
@@ -150,6 +152,21 @@ impl Responder {
         let expires = self.held.map(|held| held.expires);
         let stalled = self.stall.and_then(|stall| stall.due);
         earliest(earliest(overtaken, expires), stalled)
+    }
+
+    /// Whether a pass has nothing to do but acknowledge one short message.
+    pub(super) fn owes_lone_ack(&self) -> bool {
+        self.owed == Owed::LoneAck
+            && self.replies.is_idle()
+            && self.held.is_none()
+            && self.stall.is_none()
+    }
+
+    /// An ACK that could not leave with the answer has nothing more to wait for.
+    pub(super) fn note_answer(&mut self) {
+        if self.owed == Owed::LoneAck {
+            self.owed = Owed::Ack;
+        }
     }
 
     /// The failure that ends the queue pair, once earlier requests have had their replies or the
@@ -305,9 +322,11 @@ impl Responder {
             psns = self.reassembly.take(run, cx)?;
             self.last_plain = header.psn.plus(psns).previous();
             // An answer that was owed for this PSN now has to say that it arrived.
-            if run.front(psns).asks_for_ack() || self.owed != Owed::Nothing {
-                self.owed = Owed::Ack;
-            }
+            self.owed = match (self.owed, run.front(psns).asks_for_ack()) {
+                (Owed::Nothing, false) => Owed::Nothing,
+                (Owed::Nothing, true) if header.code.position() == Position::Only => Owed::LoneAck,
+                _ => Owed::Ack,
+            };
         } else if self.reassembly.is_mid_message() {
             return Err(Failure::PeerOpcode(header.opcode()).into());
         } else {
@@ -347,7 +366,7 @@ impl Responder {
     fn acknowledge(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         let (psn, syndrome) = match self.owed {
             Owed::Nothing => return Ok(()),
-            Owed::Ack => (self.last_plain, Syndrome::ACK),
+            Owed::Ack | Owed::LoneAck => (self.last_plain, Syndrome::ACK),
             Owed::Sequence | Owed::SequenceAgain => (self.psn, Syndrome::Sequence),
             Owed::NotReady => (self.psn, Syndrome::NotReady(cx.attributes.min_rnr_timer)),
             Owed::Refused(psn, code) => (psn, Syndrome::Refused(code)),

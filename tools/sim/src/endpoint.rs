@@ -52,6 +52,7 @@ impl Default for Config {
                 rnr_retry: 7,
                 min_rnr_timer: 12,
                 max_rd_atomic: 16,
+                ack_may_trail: false,
             },
             send_slots: 128,
             reply_slots: 16,

@@ -91,6 +91,7 @@ int scenario_inline(struct run *run);
 int scenario_write(struct run *run);
 int scenario_read(struct run *run);
 int scenario_atomics(struct run *run);
+int scenario_ping_pong(struct run *run);
 int scenario_bad_posts(struct run *run);
 int scenario_port(struct run *run);
 

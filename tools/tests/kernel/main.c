@@ -23,6 +23,7 @@ static const struct scenario {
 	{ "write", scenario_write },
 	{ "read", scenario_read },
 	{ "atomics", scenario_atomics },
+	{ "ping_pong", scenario_ping_pong },
 	{ "bad_posts", scenario_bad_posts },
 	{ "port", scenario_port },
 	{ "fast_registration", scenario_fast_registration },

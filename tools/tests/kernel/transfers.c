@@ -6,6 +6,7 @@
 
 #define IMMEDIATE cpu_to_be32(0x01020304)
 #define GAP 64
+#define TURNS 2000
 
 static u32 header_length(struct run *run)
 {
@@ -76,6 +77,53 @@ int scenario_send(struct run *run)
 	CHECK(!memchr_inv(b->buffer + skip + third, 0, GAP));
 	TRY(memcmp(b->buffer + skip + third + GAP, a->buffer + third, length - third));
 	return run->type == IB_QPT_UD ? check_datagram(run, &wc) : 0;
+}
+
+/* Unlike expect_status(), this does not sleep, so that an answer can be prompt. */
+static int await_success(struct run *run, struct end *end)
+{
+	unsigned long deadline = jiffies + PATIENCE;
+	struct ib_wc wc;
+
+	while (ib_poll_cq(end->cq, 1, &wc) != 1) {
+		CHECK(time_before(jiffies, deadline));
+		yield();
+	}
+	CHECK_EQUAL(wc.status, IB_WC_SUCCESS);
+	return 0;
+}
+
+/*
+ * The ends take turns for long enough that ACKs wait for answers. The last message gets none, and
+ * must still complete. Argument: the state that its receiver moves to, or IB_QPS_RTS to stay silent.
+ */
+int scenario_ping_pong(struct run *run)
+{
+	struct ib_qp_attr ending = { .qp_state = run->arg[0] };
+	struct end *from = &run->a, *to = &run->b;
+
+	TRY(connect_pair(run));
+	for (u32 turn = 0; turn < TURNS; turn++) {
+		struct ib_sge sge = buffer_sge(from, 0, 64);
+		struct ib_send_wr send = {
+			.opcode = IB_WR_SEND,
+			.sg_list = &sge,
+			.num_sge = 1,
+			.send_flags = IB_SEND_SIGNALED,
+		};
+
+		fill(from->buffer, sge.length, turn);
+		TRY(receive_into(to, PAGE_SIZE, sge.length));
+		TRY(post_message(from, &send));
+		/* The message, and the one that it answers, in either order. */
+		for (int left = turn ? 2 : 1; left; left--)
+			TRY(await_success(run, to));
+		TRY(memcmp(to->buffer + PAGE_SIZE, from->buffer, sge.length));
+		swap(from, to);
+	}
+	if (ending.qp_state != IB_QPS_RTS)
+		TRY(ib_modify_qp(from->qp, &ending, IB_QP_STATE));
+	return expect_success(run, to, IB_WC_SEND);
 }
 
 /* Inline bytes need no key, and are taken before the verb returns. */

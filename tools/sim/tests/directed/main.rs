@@ -7,6 +7,7 @@ mod errors;
 mod naks;
 mod ordering;
 mod paging;
+mod ping_pong;
 mod reconnects;
 mod recovery;
 mod states;

@@ -37,6 +37,13 @@ def test_read(pair):
     scenario(pair, "read", "rc", 100001)
 
 
+@pytest.mark.parametrize(
+    "ending", [e.IBV_QPS_RTS, e.IBV_QPS_RESET, e.IBV_QPS_ERR], ids=["silence", "reset", "error"]
+)
+def test_an_ack_that_waits_for_an_answer_is_not_lost(pair, ending):
+    scenario(pair, "ping_pong", "rc", int(ending))
+
+
 def test_atomics(pair):
     scenario(pair, "atomics")
 
