@@ -51,6 +51,13 @@ impl SendWqe {
         !matches!(self.kind(), None | Some(Kind::Send | Kind::Write))
     }
 
+    /// Whether it must not begin while replies are due. An empty READ or WRITE waits unasked:
+    /// after one, the C driver fails its QP if it has to repeat a READ.
+    pub(super) fn waits_for_replies(&self) -> bool {
+        let is_rdma = matches!(self.operation, Operation::Read(_) | Operation::Write(..));
+        self.fenced || self.length == 0 && is_rdma
+    }
+
     /// Whether it takes a receive at the peer.
     pub(super) fn needs_receive(&self) -> bool {
         matches!(

@@ -150,7 +150,7 @@ impl Requester {
             self.queue.fail_in_turn(index, failure);
             return Ok(None);
         }
-        if entry.request.fenced && self.replies_due > 0 || self.must_not_overtake(&entry, cx) {
+        if self.must_wait(&entry, cx) {
             return Ok(None);
         }
         if let Operation::Local { invalidates } = entry.request.operation {
@@ -170,6 +170,13 @@ impl Requester {
             self.queue.begin(&entry);
         }
         Ok(Some(entry))
+    }
+
+    /// Whether `entry` may not begin before the requests ahead of it have got further.
+    #[inline]
+    fn must_wait(&self, entry: &Entry, cx: &Context<'_, impl Host>) -> bool {
+        self.replies_due > 0 && entry.request.waits_for_replies()
+            || self.must_not_overtake(entry, cx)
     }
 
     /// Whether `entry` could arrive before the connection's first packet, and be dropped for that.
@@ -273,7 +280,7 @@ impl Requester {
             );
             // If either is long, the request for the ACK may fall in the middle of it.
             let is_heard = self.peer.acks_on_request() || next.end.since(entry.first) == 2;
-            plain && is_heard && !next.request.fenced && !self.must_not_overtake(&next, cx)
+            plain && is_heard && !next.request.fenced && !self.must_wait(&next, cx)
         })
     }
 

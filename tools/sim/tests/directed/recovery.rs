@@ -61,7 +61,7 @@ fn a_lost_read_request_is_repeated_whole() {
     let mut world = pair();
     world.lose_once(Kind::Read, &[0]);
     world.post(READ, 20 * MTU);
-    world.post(WRITE, 0);
+    world.post(WRITE, 1);
     assert_eq!(world.finish(), [Status::Success; 2]);
     assert_eq!(world.sent(Kind::Read)[1].header.length, 20 * MTU);
     assert!(world.now < MILLISECOND);

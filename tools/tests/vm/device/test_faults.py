@@ -72,6 +72,22 @@ def test_repeated_reads_do_not_swamp_a_slow_responder(bridged):
     assert a.device.counter("rx_unexpected_response") - before < needed // 2
 
 
+@pytest.mark.parametrize("pairing", ["us-c"])
+@pytest.mark.parametrize(
+    "opcode", (e.IBV_WR_RDMA_READ, e.IBV_WR_RDMA_WRITE), ids=("empty_read", "empty_write")
+)
+def test_a_read_is_repeated_in_spite_of_an_empty_request_behind_it(bridged, opcode):
+    # The C driver fails its QP if it has to repeat a READ after such a request.
+    a, b = connected(bridged, timeout=17)
+    b.memory[:64] = pattern(64)
+    bridged.bridge.shape("netem loss 100%", "port0")
+    a.post_together(a.rdma_request(e.IBV_WR_RDMA_READ, b, 64), a.rdma_request(opcode, b, 0))
+    wait_until(lambda: bridged.bridge.queue_drops("port0") > 1, "two answers to be lost")
+    bridged.set_faults(None)
+    a.complete(2)
+    assert a.memory[:64] == pattern(64)
+
+
 @pytest.fixture
 def queued(lab):
     """A pair whose sending interfaces a test may shape."""
