@@ -67,7 +67,7 @@ pub(crate) struct Membership(Joined);
 // SAFETY: Any thread may leave the group, under RTNL.
 unsafe impl Send for Membership {}
 
-// SAFETY: A shared reference gives access to nothing.
+// SAFETY: A shared reference only reads the IP state, under RTNL.
 unsafe impl Sync for Membership {}
 
 impl Membership {
