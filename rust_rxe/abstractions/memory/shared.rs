@@ -15,7 +15,8 @@ use kernel::{
         PAGE_SHIFT,
         PAGE_SIZE, //
     },
-    prelude::*, //
+    prelude::*,
+    sync::atomic::Atomic, //
 };
 
 /// Zeroed pages, charged to the process that asked for them. A mapping keeps the pages alive, so
@@ -23,7 +24,7 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `start` is a `vmalloc` area of `size` bytes, a multiple of the page size, that this value owns.
+/// `start` is a `vmalloc` area of `size` bytes, one or more whole pages, that this value owns.
 pub(crate) struct Shared {
     start: NonNull<u8>,
     size: usize,
@@ -32,7 +33,7 @@ pub(crate) struct Shared {
 // SAFETY: Any thread may free the area.
 unsafe impl Send for Shared {}
 
-// SAFETY: The memory is reached only through `Span`, which allows for races.
+// SAFETY: The memory is reached only through a `Span` or an `Atomic`, which allow for races.
 unsafe impl Sync for Shared {}
 
 impl Shared {
@@ -60,6 +61,15 @@ impl Shared {
     pub(crate) fn at(&self, offset: usize) -> Option<Span<'_>> {
         // SAFETY: By the invariant the area lives as long as `self`; no reference to it is made.
         unsafe { Span::new(self.start.as_ptr(), self.size, true) }.skip(offset)
+    }
+
+    /// The word at the offset `AT`, which is in the first page.
+    #[inline]
+    pub(crate) fn word<const AT: usize>(&self) -> &Atomic<u32> {
+        const { assert!(AT < PAGE_SIZE && AT.trailing_zeros() >= 2) };
+        // SAFETY: By the invariant the area has a page, so the word is valid and aligned. Its other
+        // users are outside Rust, or copy bytes, which at worst tears it.
+        unsafe { Atomic::from_ptr(self.start.as_ptr().add(AT).cast()) }
     }
 }
 

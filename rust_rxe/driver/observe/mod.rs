@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a device tells its users: counters, tracepoints and log lines.
+//! What a device tells its users: counters, tracepoints, log lines and warnings.
 
 mod pma;
+mod rules;
 
 use crate::abstractions::{
     compat::string::CString,
@@ -17,6 +18,7 @@ use crate::wire::{
     Qpn, //
 };
 use core::fmt;
+pub(crate) use rules::Rules;
 
 type Counters = [Atomic<u64>; Counter::ALL.len()];
 

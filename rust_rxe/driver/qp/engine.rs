@@ -98,8 +98,8 @@ fn take_batch(
     now: Instant,
 ) -> Result<(), Stalled> {
     let (qp, reporter) = (pass.qp, pass.qp.reporter());
-    // The inbox takes no other.
-    let Some(envelope) = &Envelope::parse(datagrams.headers()) else {
+    let envelope = Envelope::parse(datagrams.headers());
+    let Ok(envelope) = &pass.rules.check(envelope, "the inbox holds UDP datagrams") else {
         return Ok(());
     };
     let own = pass.resources.address.as_ref();

@@ -34,12 +34,14 @@ use crate::driver::{
         Rooms,
         Transmitter, //
     },
+    observe::Rules,
     prelude::*,
     queue::{
         Detail,
         ReceiveQueue,
         SendQueue,
-        Sges, //
+        Sges,
+        WQES_STAY, //
     },
     sched::Outcome,
     uapi::Cqe, //
@@ -97,22 +99,6 @@ pub(crate) struct Resources {
     pub(crate) max_replies: u8,
     /// The path MTU was above the port's from the start, so no wait will make a packet fit.
     pub(crate) is_oversized: bool,
-}
-
-/// The driver's own invariants.
-#[derive(Default)]
-pub(super) struct Rules {
-    pub(super) broken: Option<&'static str>,
-}
-
-impl Rules {
-    /// Passes `value` on. Its absence is a bug, which will fail the QP.
-    #[inline]
-    fn check<T>(&mut self, value: Option<T>, rule: &'static str) -> Result<T, Denied> {
-        value
-            .ok_or(Denied)
-            .inspect_err(|_| self.broken = Some(rule))
-    }
 }
 
 /// What lasts for one pass.
@@ -196,8 +182,6 @@ impl<'a> Pass<'a> {
     }
 }
 
-const WQES_STAY: &str = "a WQE stays until it completes";
-
 /// The run that is being received.
 pub(super) struct InHand<'a> {
     pub(super) run: Run<'a>,
@@ -227,8 +211,9 @@ impl Queues for Host<'_, '_> {
     type Held = HeldPacket;
 
     fn fetch_send(&mut self, slot: usize) -> Option<SendWqe> {
-        let wqe = self.pass.resources.sends.fetch(slot)?;
-        let outcome = &mut self.pass.outcome;
+        let pass = &mut *self.pass;
+        let wqe = pass.resources.sends.fetch(slot, &mut pass.rules)?;
+        let outcome = &mut pass.outcome;
         outcome.wqes = outcome.wqes.saturating_add(1);
         outcome.wqe_bytes = outcome.wqe_bytes.saturating_add(wqe.length);
         Some(wqe)
@@ -243,7 +228,7 @@ impl Queues for Host<'_, '_> {
         let reported = (wqe.is_signalled || cqe.status != Status::Success).then_some(cqe);
         self.trace(&cqe);
         let pass = &mut *self.pass;
-        match pass.resources.sends.retire() {
+        match pass.resources.sends.retire(&mut pass.rules) {
             Some(queue) => {
                 let done = pass.qp.send_cq.complete(queue, reported.as_ref());
                 let _ = pass.rules.check(done, WQES_STAY);
@@ -257,7 +242,7 @@ impl Queues for Host<'_, '_> {
         if resources.is_flushing && resources.receives.is_shared() {
             return None;
         }
-        let receive = resources.receives.fetch();
+        let receive = resources.receives.fetch(&mut self.pass.rules);
         receive.inspect(|_| self.pass.has_made_room = true)
     }
 
@@ -296,7 +281,9 @@ impl Queues for Host<'_, '_> {
     }
 
     fn release(&mut self, stream: Stream, psn: Psn) -> Option<HeldPacket> {
-        self.pass.resources.held.release(stream, psn)
+        let packet = self.pass.resources.held.release(stream, psn)?;
+        let whole = (!packet.as_ref().is_empty()).then_some(packet);
+        self.pass.rules.check(whole, "a held packet stays").ok()
     }
 
     fn discard_held(&mut self, stream: Stream) {

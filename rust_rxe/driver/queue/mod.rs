@@ -29,5 +29,6 @@ pub(crate) use send::{
     Detail,
     SendQueue,
     SendRing,
-    Source, //
+    Source,
+    WQES_STAY, //
 };

@@ -21,6 +21,7 @@ use crate::abstractions::rdma::{
     SrqEvents, //
 };
 use crate::driver::{
+    observe::Rules,
     prelude::*,
     sched::Workqueues,
     uapi::{
@@ -81,18 +82,17 @@ impl ReceiveQueue {
 
     /// Makes the oldest receive the current one, and returns its length, unless it is malformed.
     #[inline]
-    pub(crate) fn fetch(&mut self) -> Option<Result<u32, Denied>> {
+    pub(crate) fn fetch(&mut self, rules: &mut Rules) -> Option<Result<u32, Denied>> {
         let mut take = |ring: Option<&mut Ring>| {
             if let Some(queue) = &self.kernel {
                 let (ticket, (), length) = queue.take()?;
                 return Some(Some((Place::Kernel(ticket), length)));
             }
             let ring = ring?;
-            let source = ring.peek(0)?;
-            let copy: [u8; size_of::<ReceiveEntry>()] = source.first()?;
+            let (copy, rest): ([u8; size_of::<ReceiveEntry>()], _) = ring.peek(0, rules)?;
             let entry = ReceiveEntry::read(&copy);
             let tail = Tail::List(entry.dma.num_sge);
-            let buffers = self.tails.copy(0, tail, source.skip(copy.len()));
+            let buffers = self.tails.copy(0, tail, rest);
             self.id = entry.wr_id;
             ring.advance(1);
             Some(buffers)

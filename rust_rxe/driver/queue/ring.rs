@@ -13,9 +13,12 @@ use crate::abstractions::memory::{
     Shared,
     Span, //
 };
-use crate::driver::uapi::layout::{
-    Mapping,
-    RingHeader, //
+use crate::driver::{
+    observe::Rules,
+    uapi::layout::{
+        Mapping,
+        RingHeader, //
+    }, //
 };
 use core::{
     mem::{
@@ -29,7 +32,6 @@ use kernel::{
     sync::{
         atomic::{
             Acquire,
-            Atomic,
             Release, //
         },
         Arc, //
@@ -56,20 +58,19 @@ struct Slots {
 }
 
 impl Slots {
+    /// It is missing only if the geometry is wrong.
     #[inline]
     fn slot(&self, index: u32) -> Option<Span<'_>> {
         let offset = ((index & self.mask) as usize).checked_shl(self.log2_size)?;
         self.memory.at(SLOTS.checked_add(offset)?)
     }
 
-    fn word(&self, offset: usize) -> Option<&Atomic<u32>> {
-        self.memory.at(offset)?.word()
+    fn load<const AT: usize>(&self) -> u32 {
+        self.memory.word::<AT>().load(Acquire) & self.mask
     }
 
-    fn store(&self, offset: usize, value: u32) {
-        if let Some(word) = self.word(offset) {
-            word.store(value, Release);
-        }
+    fn store<const AT: usize>(&self, value: u32) {
+        self.memory.word::<AT>().store(value, Release);
     }
 
     fn distance(&self, from: u32, to: u32) -> u32 {
@@ -103,8 +104,8 @@ impl Ring {
             log2_size: slot_size.trailing_zeros(),
             mask: count.wrapping_sub(1),
         };
-        slots.store(offset_of!(RingHeader, log2_elem_size), slots.log2_size);
-        slots.store(offset_of!(RingHeader, index_mask), slots.mask);
+        slots.store::<{ offset_of!(RingHeader, log2_elem_size) }>(slots.log2_size);
+        slots.store::<{ offset_of!(RingHeader, index_mask) }>(slots.mask);
         Ok(Self {
             offer: maps.offer(slots.memory.clone())?,
             slots,
@@ -131,11 +132,9 @@ impl Ring {
 
     /// The consumer's index, and the producer's.
     fn indices(&self) -> (u32, u32) {
-        let load =
-            |offset| self.slots.word(offset).map_or(0, |word| word.load(Acquire)) & self.slots.mask;
         match self.end {
-            End::Producer => (load(CONSUMER), self.own_index),
-            End::Consumer => (self.own_index, load(PRODUCER)),
+            End::Producer => (self.slots.load::<CONSUMER>(), self.own_index),
+            End::Consumer => (self.own_index, self.slots.load::<PRODUCER>()),
         }
     }
 
@@ -156,8 +155,8 @@ impl Ring {
     #[inline]
     pub(crate) fn publish(&self) {
         match self.end {
-            End::Producer => self.slots.store(PRODUCER, self.own_index),
-            End::Consumer => self.slots.store(CONSUMER, self.own_index),
+            End::Producer => self.slots.store::<PRODUCER>(self.own_index),
+            End::Consumer => self.slots.store::<CONSUMER>(self.own_index),
         }
     }
 
@@ -168,14 +167,20 @@ impl Ring {
         self.publish();
     }
 
-    /// As the consumer, the entry that is `skip` after the first, if there is one.
+    /// As the consumer, a copy of the start of the entry that is `skip` after the first, if there
+    /// is one, and the memory behind that.
     #[inline]
-    pub(crate) fn peek(&mut self, skip: u32) -> Option<Span<'_>> {
+    pub(crate) fn peek<const N: usize>(
+        &mut self,
+        skip: u32,
+        rules: &mut Rules,
+    ) -> Option<([u8; N], Option<Span<'_>>)> {
         if self.known <= skip {
-            self.known = self.len();
+            self.known = Some(self.len()).filter(|&entries| entries > skip)?;
         }
-        let index = self.own_index.wrapping_add(skip);
-        self.slots.slot(index).filter(|_| skip < self.known)
+        let slot = self.slots.slot(self.own_index.wrapping_add(skip));
+        let entry = slot.and_then(|slot| Some((slot.first()?, slot.skip(N))));
+        rules.check(entry, "a ring holds its slots").ok()
     }
 
     /// As the producer, adds an entry, if there is room.
@@ -237,8 +242,8 @@ impl Ring {
                 return Err(EINVAL);
             }
             self.copy(&slots, first, count..producer)?;
-            self.slots.store(CONSUMER, consumer);
-            self.slots.store(PRODUCER, producer);
+            self.slots.store::<CONSUMER>(consumer);
+            self.slots.store::<PRODUCER>(producer);
             self.own_index = moved;
             mem::swap(self, old);
             Ok(())

@@ -25,6 +25,7 @@ use crate::abstractions::rdma::{
     Address, //
 };
 use crate::driver::{
+    observe::Rules,
     prelude::*,
     table::filled,
     uapi::{
@@ -44,6 +45,8 @@ use crate::transport::{
     Service,
     Status, //
 };
+
+pub(crate) const WQES_STAY: &str = "a WQE stays until it completes";
 
 /// What the driver must remember of a WQE, beside what the transport does.
 #[derive(Clone, Copy, Default)]
@@ -152,7 +155,7 @@ impl SendQueue {
 
     /// Moves the next WQE to `slot`, and checks it.
     #[inline]
-    pub(crate) fn fetch(&mut self, slot: usize) -> Option<SendWqe> {
+    pub(crate) fn fetch(&mut self, slot: usize, rules: &mut Rules) -> Option<SendWqe> {
         let is_datagram = self.service == Service::Datagram;
         let (id, fields, detail, buffers);
         match &mut self.source {
@@ -162,12 +165,12 @@ impl SendQueue {
                 (id, buffers) = (0, Some((Place::Kernel(ticket), length)));
             }
             Source::User(user) => {
-                let source = user.ring.peek(user.fetched)?;
-                let copy: [u8; size_of::<SendEntry>()] = source.first()?;
+                let (copy, rest): ([u8; size_of::<SendEntry>()], _) =
+                    user.ring.peek(user.fetched, rules)?;
                 user.fetched = user.fetched.wrapping_add(1);
                 let entry = SendEntry::read(&copy);
                 (id, fields) = (entry.wr_id, entry.fields(self.service));
-                buffers = user.tails.copy(slot, entry.tail(), source.skip(copy.len()));
+                buffers = user.tails.copy(slot, entry.tail(), rest);
                 let address = is_datagram.then(|| user.addresses.get(entry.address_handle()));
                 detail = address.flatten().map_or(Detail::None, Detail::Destination);
             }
@@ -178,7 +181,8 @@ impl SendQueue {
             _ => Err(Status::LocalOperation),
         };
         let (wqe, opcode) = fields.wqe(self.service, length, self.signal_all);
-        *self.slots.get_mut(slot)? = Fetched {
+        let place = rules.check(self.slots.get_mut(slot), "a WQE has a slot");
+        *place.ok()? = Fetched {
             id,
             opcode,
             is_signalled: wqe.signalled,
@@ -230,11 +234,11 @@ impl SendQueue {
     /// Takes the oldest WQE out of a process's ring. A kernel consumer's queue is returned instead,
     /// since that retires a request as it adds the CQE.
     #[inline]
-    pub(crate) fn retire(&mut self) -> Option<&WorkQueue<SendWork>> {
+    pub(crate) fn retire(&mut self, rules: &mut Rules) -> Option<&WorkQueue<SendWork>> {
         match &mut self.source {
             Source::Kernel(queue) => return Some(queue),
             Source::User(user) => {
-                user.fetched = user.fetched.wrapping_sub(1);
+                user.fetched = rules.check(user.fetched.checked_sub(1), WQES_STAY).ok()?;
                 user.ring.advance(1);
             }
         }

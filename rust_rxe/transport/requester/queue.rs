@@ -134,8 +134,12 @@ impl Queue {
         status: Status,
         cx: &mut Context<'_, impl Host>,
     ) {
+        let Some(len) = self.len.checked_sub(1) else {
+            return self.fail_now(0, Failure::Invariant("a request completes once"));
+        };
         self.head = ring_index(self.head, 1, cx.sends.len());
-        self.len = self.len.saturating_sub(1);
+        self.len = len;
+        // One that is flushed may not have begun.
         self.begun = self.begun.saturating_sub(1);
         self.first = entry.end;
         self.fault = self.fault.and_then(|fault| {

@@ -32,6 +32,8 @@ use crate::wire::{
     Syndrome, //
 };
 
+const NOT_DUE: Failure = Failure::Invariant("a reply that is placed was due");
+
 impl Requester {
     /// Returns how many packets of `run` it has taken.
     #[inline]
@@ -258,7 +260,10 @@ impl Requester {
         match placed {
             Ok(count) => {
                 if self.reply_ends.remove(self.acked) {
-                    self.replies_due = self.replies_due.saturating_sub(1);
+                    match self.replies_due.checked_sub(1) {
+                        Some(due) => self.replies_due = due,
+                        None => self.queue.fail_now(entry.index, NOT_DUE),
+                    }
                 }
                 self.acked = self.acked.plus(count);
                 self.executed = self.executed.max(self.acked);

@@ -374,7 +374,11 @@ impl Replies {
         }
         while self.due > 0 {
             let index = self.index(self.due, cx.replies.len());
-            let mut slot = cx.replies.get(index).cloned().unwrap_or_default();
+            let Some(mut slot) = cx.replies.get(index).cloned() else {
+                self.due = 0;
+                let failure = Failure::Invariant("a reply that is due has a slot");
+                return Ok(Some((Psn::new(0), failure)));
+            };
             let result = slot.send(cx);
             if let Some(stored) = cx.replies.get_mut(index) {
                 stored.clone_from(&slot);

@@ -51,6 +51,11 @@ pub mod memory {
         pub fn at(&self, offset: usize) -> Option<Span<'_>> {
             (offset < self.size()).then_some(Span(self, offset))
         }
+
+        pub fn word<const AT: usize>(&self) -> &Atomic<u32> {
+            let found = self.words.iter().find(|(offset, _)| *offset == AT);
+            &found.unwrap().1
+        }
     }
 
     #[derive(Clone, Copy)]
@@ -74,9 +79,13 @@ pub mod memory {
             pairs.inspect(|(to, from)| to.set(**from)).count()
         }
 
-        pub fn word(self) -> Option<&'a Atomic<u32>> {
-            let found = self.0.words.iter().find(|(offset, _)| *offset == self.1);
-            found.map(|(_, word)| word)
+        pub fn first<const N: usize>(self) -> Option<[u8; N]> {
+            let mut bytes = [0; N];
+            (self.read(&mut bytes) == N).then_some(bytes)
+        }
+
+        pub fn skip(self, offset: usize) -> Option<Self> {
+            self.0.at(self.1 + offset)
         }
     }
 }

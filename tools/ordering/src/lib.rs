@@ -27,6 +27,9 @@ mod remote;
 #[path = "../../../rust_rxe/driver/queue/ring.rs"]
 #[rustfmt::skip]
 mod ring;
+#[path = "../../../rust_rxe/driver/observe/rules.rs"]
+#[rustfmt::skip]
+mod rules;
 #[expect(dead_code, reason = "the scheduler has tests of its own")]
 #[path = "../../../rust_rxe/driver/sched/schedule.rs"]
 #[rustfmt::skip]
@@ -41,6 +44,9 @@ extern crate self as kernel;
 use protocol::transport;
 use stand_ins::{mappings, prelude, sync};
 mod driver {
+    pub(crate) mod observe {
+        pub(crate) use crate::rules::Rules;
+    }
     pub(crate) mod uapi {
         pub(crate) use crate::layout;
     }

@@ -9,8 +9,9 @@ use crate::{
     abstractions::memory::{Shared, CONSUMER, PRODUCER, SLOTS},
     mappings::Mappings,
     ring::{End, Ring},
+    rules::Rules,
     sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
+        atomic::{Acquire, Relaxed, Release},
         Arc,
     },
 };
@@ -21,24 +22,20 @@ const ENTRIES: [u8; 3] = [1, 2, 3];
 struct Process(Arc<Shared>);
 
 impl Process {
-    fn index(&self, offset: usize) -> &Atomic<u32> {
-        self.0.at(offset).unwrap().word().unwrap()
-    }
-
     fn post(&self, entry: u8) -> Option<()> {
-        let own = self.index(PRODUCER).load(Relaxed);
-        (self.index(CONSUMER).load(Acquire) != own ^ 1).then(|| {
+        let own = self.0.word::<PRODUCER>().load(Relaxed);
+        (self.0.word::<CONSUMER>().load(Acquire) != own ^ 1).then(|| {
             self.0.at(SLOTS + own as usize).unwrap().write(&[entry]);
-            self.index(PRODUCER).store(own ^ 1, Release);
+            self.0.word::<PRODUCER>().store(own ^ 1, Release);
         })
     }
 
     fn poll(&self) -> Option<u8> {
-        let own = self.index(CONSUMER).load(Relaxed);
-        (self.index(PRODUCER).load(Acquire) != own).then(|| {
+        let own = self.0.word::<CONSUMER>().load(Relaxed);
+        (self.0.word::<PRODUCER>().load(Acquire) != own).then(|| {
             let mut entry = [0];
             self.0.at(SLOTS + own as usize).unwrap().read(&mut entry);
-            self.index(CONSUMER).store(own ^ 1, Release);
+            self.0.word::<CONSUMER>().store(own ^ 1, Release);
             entry[0]
         })
     }
@@ -64,11 +61,10 @@ fn requests_arrive_whole() {
     loom::model(|| {
         let (mut ring, process) = ring(End::Consumer);
         let mut fetch = || {
-            let mut entry = [0];
-            ring.peek(0)?.read(&mut entry);
+            let ([entry], _) = ring.peek(0, &mut Rules::default())?;
             ring.advance(1);
             ring.publish();
-            Some(entry[0])
+            Some(entry)
         };
         let (_, fetched) = race(
             &process,
