@@ -88,12 +88,14 @@ impl rdma::SharedQueue<Device> for SrqObject {
     }
 
     fn modify(&self, max_wr: Option<u32>, limit: Option<u32>, user: User<'_>) -> Result {
+        let mut command = [0; size_of::<ModifySrqCommand>()];
+        user.map_or(Ok(()), |user| user.read(&mut command))?;
         let now = self.attributes();
         let size = max_wr.unwrap_or(now.max_wr);
         ensure((1..=MAX_REQUESTS).contains(&size), EINVAL)?;
         ensure(limit.unwrap_or(now.limit) <= size, EINVAL)?;
         if max_wr.is_some() {
-            self.resize(size, user)?;
+            self.resize(size, ModifySrqCommand::read(&command), user)?;
         }
         if let Some(limit) = limit {
             self.srq.state.lock().limit = limit;
@@ -103,18 +105,15 @@ impl rdma::SharedQueue<Device> for SrqObject {
 }
 
 impl SrqObject {
-    fn resize(&self, entries: u32, user: User<'_>) -> Result {
+    fn resize(&self, entries: u32, command: ModifySrqCommand, user: User<'_>) -> Result {
         if let Some(posted) = &self.kernel {
             return posted.resize(entries, self.limits);
         }
-        let user = user.ok_or(EINVAL)?;
-        let mut new = ReceiveRing::create(user.context()?, entries, self.limits)?;
+        let mut new = ReceiveRing::create(user.ok_or(EINVAL)?.context()?, entries, self.limits)?;
         // This command has no response, but names a place for one.
-        let mut command = [0; size_of::<ModifySrqCommand>()];
         let mut mapping = [0; size_of::<Mapping>()];
-        user.read(&mut command)?;
         new.mapping().write(&mut mapping);
-        let address = UserPtr::from_addr(ModifySrqCommand::read(&command).mmap_info_addr as usize);
+        let address = UserPtr::from_addr(command.mmap_info_addr as usize);
         let mut writer = UserSlice::new(address, mapping.len()).writer();
         writer.write_slice(&mapping)?;
         new.take_over(entries, |action| match &mut self.srq.state.lock().entries {

@@ -7,7 +7,8 @@ import ipaddress
 import os
 import struct
 
-_ALLOC_PD, _POST_SEND, _ATTACH_MCAST, _DETACH_MCAST = 3, 28, 30, 31
+_ALLOC_PD, _POST_SEND, _ATTACH_MCAST, _DETACH_MCAST, _MODIFY_SRQ = 3, 28, 30, 31, 33
+_SRQ_LIMIT = 2
 
 
 class RawQp:
@@ -40,3 +41,8 @@ class RawQp:
         body = struct.pack("Q", ctypes.addressof(response)) + driver_input
         self._command(_ALLOC_PD, body, response_words=3)
         return response.raw[4:]
+
+    def set_srq_limit(self, driver_input):
+        """On the SRQ that was created right after the QP."""
+        body = struct.pack("4I", self._handle + 1, _SRQ_LIMIT, 0, 1) + driver_input
+        self._command(_MODIFY_SRQ, body)

@@ -163,6 +163,16 @@ def test_unknown_input_is_refused_and_unused_room_is_zeroed(pair):
         raw.allocate_pd(bytes(7) + b"\1")
 
 
+def test_unknown_input_is_refused_for_an_srqs_limit(pair):
+    end = Endpoint(pair.a, e.IBV_QPT_UD)
+    raw, srq = RawQp(end), SRQ(end.pd, SrqInitAttr(SrqAttr(max_wr=4)))
+    with pytest.raises(OSError, match="Operation not supported"):
+        raw.set_srq_limit(bytes(15) + b"\1")
+    assert srq.query().srq_limit == 0
+    raw.set_srq_limit(bytes(16))
+    assert srq.query().srq_limit == 1
+
+
 QP_ATTRIBUTES = {
     "path_mtu": (e.IBV_QP_PATH_MTU, 3),
     "dest_qp_num": (e.IBV_QP_DEST_QPN, 32),
