@@ -3,6 +3,7 @@
 
 #include <linux/skbuff.h>
 #include <net/gso.h>
+#include <net/xfrm.h>
 
 HELPER(struct sk_buff *, alloc_skb, unsigned int size, gfp_t flags)
 {
@@ -19,9 +20,9 @@ HELPER(struct sk_buff *, skb_get, struct sk_buff *skb)
 	return skb_get(skb);
 }
 
-HELPER(void, skb_orphan, struct sk_buff *skb)
+HELPER(void, secpath_reset, struct sk_buff *skb)
 {
-	skb_orphan(skb);
+	secpath_reset(skb);
 }
 
 HELPER(bool, skb_pfmemalloc, const struct sk_buff *skb)

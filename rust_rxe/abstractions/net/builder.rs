@@ -339,9 +339,7 @@ impl<'a> Builder<'a> {
         let mut storage = [0; Self::MAX_HEADERS];
         let headers = storage.get_mut(..size)?;
         emit(open.length, headers);
-        // The stack trusts the version and the header length of what it is given to send.
-        let first = *headers.first()?;
-        if !(flow.source.is_ipv4() && first == 0x45 || flow.source.is_ipv6() && first >> 4 == 6) {
+        if !is_plain_udp(headers, flow.source.is_ipv4()) {
             return None;
         }
         let checksum = checksum || open.count > 1;
@@ -381,7 +379,19 @@ impl<'a> Builder<'a> {
             is_ipv6: flow.source.is_ipv6(),
             count: open.count,
             length: open.length,
+            is_charged: false,
         })
+    }
+}
+
+/// Whether UDP follows the IP header at once, in a packet that is no fragment. The stack trusts that.
+fn is_plain_udp(headers: &[u8], is_ipv4: bool) -> bool {
+    const UDP: u8 = bindings::IPPROTO_UDP as u8;
+    const DONT_FRAGMENT: u8 = 0x40;
+    match *headers {
+        [0x45, _, _, _, _, _, 0 | DONT_FRAGMENT, 0, _, UDP, ..] => is_ipv4,
+        [0x60..=0x6f, _, _, _, _, _, UDP, ..] => !is_ipv4,
+        _ => false,
     }
 }
 
@@ -391,12 +401,14 @@ impl<'a> Builder<'a> {
 ///
 /// The head of `skb` holds just the IP and UDP headers, `header_size` bytes, of the family that
 /// `is_ipv6` names. The buffer has no route, and is marked for segmentation if `count` is over 1.
+/// It has an owner only if it `is_charged`.
 pub(crate) struct Outgoing {
     pub(super) skb: SkBuff,
     header_size: u32,
     pub(super) is_ipv6: bool,
     pub(super) count: u16,
     length: usize,
+    pub(super) is_charged: bool,
 }
 
 impl Outgoing {

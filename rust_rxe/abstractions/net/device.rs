@@ -171,18 +171,27 @@ impl NetDevice {
             && !has_peer
     }
 
-    /// The namespace that the interface is in now.
-    pub(crate) fn namespace_id(&self) -> NamespaceId {
-        let _rcu = rcu::read_lock();
-        // SAFETY: A namespace is freed only a grace period after its last interface has left.
-        unsafe { NamespaceId::of(bindings::dev_net(self.as_raw())) }
+    /// Its namespace, for as long as `_rcu` lasts: one is freed a grace period after its last
+    /// interface has been unregistered. Before 7.3 it does not wait for references to those.
+    fn net(&self, _rcu: &rcu::Guard) -> Option<*mut bindings::net> {
+        // SAFETY: By the invariant.
+        let net = || unsafe { bindings::dev_net(self.as_raw()) };
+        self.is_registered().then(net)
     }
 
-    /// The namespace that the interface is in now, unless it is dying.
+    /// The namespace that the interface is in now. Once it is being deleted, this names none.
+    pub(crate) fn namespace_id(&self) -> NamespaceId {
+        let rcu = rcu::read_lock();
+        // SAFETY: RCU keeps the namespace.
+        let id = self.net(&rcu).map(|net| unsafe { NamespaceId::of(net) });
+        id.unwrap_or_default()
+    }
+
+    /// The namespace that the interface is in now, unless either is dying.
     pub(crate) fn namespace(&self) -> Option<Namespace> {
-        let _rcu = rcu::read_lock();
-        // SAFETY: A namespace is freed only a grace period after its last interface has left.
-        unsafe { WeakNamespace::new(bindings::dev_net(self.as_raw())) }.upgrade()
+        let rcu = rcu::read_lock();
+        // SAFETY: RCU keeps the namespace.
+        unsafe { WeakNamespace::new(self.net(&rcu)?) }.upgrade()
     }
 }
 

@@ -11,9 +11,12 @@ use crate::abstractions::{
     bindings,
     workqueue::in_kernel_thread, //
 };
-use core::ptr::{
-    self,
-    NonNull, //
+use core::{
+    mem,
+    ptr::{
+        self,
+        NonNull, //
+    },
 };
 use kernel::{
     error::to_result,
@@ -121,14 +124,16 @@ impl<T: Drained> SendBuffer<T> {
         unsafe { bindings::sk_wmem_alloc_get(self.account.sk()) as usize }
     }
 
-    /// Counts `batch` from now on.
+    /// Counts `batch` from now on, unless it is counted already.
     pub(crate) fn charge(&self, batch: &mut Outgoing) {
+        if mem::replace(&mut batch.is_charged, true) {
+            return;
+        }
         let skb = batch.skb.as_raw();
         let others = u32::from(batch.count.saturating_sub(1));
         let overhead = others.saturating_mul(bindings::RXE_CONST_SKB_OVERHEAD);
-        // SAFETY: `batch` owns the buffer. Its size changes only while it counts for no socket.
+        // SAFETY: `batch` owns the buffer, which counts for no socket yet.
         unsafe {
-            bindings::skb_orphan(skb);
             (*skb).truesize = (*skb).truesize.saturating_add(overhead);
             bindings::skb_set_owner_w(skb, self.account.sk());
         }

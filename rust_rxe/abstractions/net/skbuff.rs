@@ -268,7 +268,7 @@ impl<'a> Reader<'a> {
                 return None;
             }
             // SAFETY: Without high memory a fragment is contiguous. The buffer holds its pages,
-            // and `enter` made sure that nobody writes them.
+            // and `enter` made sure that nobody writes them, as far as the stack marks that.
             self.piece = unsafe { slice::from_raw_parts(start, fragment.len as usize) };
             self.fragments = rest;
         }

@@ -77,6 +77,8 @@ impl Readable<'_> {
         unsafe {
             let raw = skb.as_ptr();
             bindings::skb_set_dev(raw, ptr::null_mut());
+            // IPsec's state must not outlive its namespace, as a packet that waits can.
+            bindings::secpath_reset(raw);
             let interface = bindings::skb_iif(raw);
             let ip_interface = (&raw const (*raw).cb).cast::<c_int>().read_unaligned();
             let net = bindings::sock_net(self.sk);
