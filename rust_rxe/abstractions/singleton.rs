@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A home for the target of C callbacks that are given no context pointer.
+//!
+//! `global_lock!` would hold a lock during each callback, and some sleep or wait for each other.
 
 use core::cell::UnsafeCell;
 use kernel::{

@@ -5,7 +5,7 @@
 use crate::abstractions::bindings;
 use core::ops::BitOr;
 
-/// A set of `enum ib_access_flags`.
+/// A set of `enum ib_access_flags`. Those of `impl_flags!` cannot be combined in a constant.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Access(u32);
 

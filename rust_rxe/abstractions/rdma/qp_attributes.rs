@@ -74,6 +74,16 @@ pub(crate) struct QpCapacity {
 }
 
 impl QpCapacity {
+    /// Whether no size is below what was `wanted`. A queue pair that `has_srq` needs no receives.
+    pub(super) fn covers(self, wanted: &bindings::ib_qp_cap, has_srq: bool) -> bool {
+        let has_receives =
+            self.max_recv_wr >= wanted.max_recv_wr && self.max_recv_sge >= wanted.max_recv_sge;
+        self.max_send_wr >= wanted.max_send_wr
+            && self.max_send_sge >= wanted.max_send_sge
+            && self.max_inline_data >= wanted.max_inline_data
+            && (has_receives || has_srq)
+    }
+
     pub(super) fn write_to(self, raw: &mut bindings::ib_qp_cap) {
         raw.max_send_wr = self.max_send_wr;
         raw.max_recv_wr = self.max_recv_wr;

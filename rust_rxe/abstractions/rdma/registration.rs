@@ -62,28 +62,37 @@ pub(crate) struct Identity<'a> {
     pub(crate) description: &'a str,
 }
 
+/// What the core frees with its last reference to the device.
+#[repr(C)]
+struct Whole<P: Provider> {
+    allocation: Allocation<P>,
+    files: Files<P>,
+}
+
 /// A device that is not registered yet.
 ///
 /// # Invariants
 ///
-/// This value owns the reference from `_ib_alloc_device`, and `private` is initialised.
-pub(crate) struct Unregistered<P: Provider>(NonNull<Allocation<P>>);
+/// This value owns the reference from `_ib_alloc_device`. `private` and `files` are initialised.
+pub(crate) struct Unregistered<P: Provider>(NonNull<Whole<P>>);
 
 impl<P: Provider> Unregistered<P> {
     /// Allocates a device, which will belong to `namespace` if namespaces are exclusive.
     pub(crate) fn new(namespace: &Namespace) -> Result<Self> {
         // SAFETY: The namespace is alive, and the size covers an `ib_device`.
-        let raw =
-            unsafe { bindings::_ib_alloc_device(size_of::<Allocation<P>>(), namespace.as_raw()) };
-        let raw = NonNull::new(raw.cast::<Allocation<P>>()).ok_or(ENOMEM)?;
-        // SAFETY: The allocation is ours, and has room for the field.
-        unsafe { (&raw mut (*raw.as_ptr()).private).write(None) };
+        let raw = unsafe { bindings::_ib_alloc_device(size_of::<Whole<P>>(), namespace.as_raw()) };
+        let raw = NonNull::new(raw.cast::<Whole<P>>()).ok_or(ENOMEM)?;
+        // SAFETY: The allocation is ours, and has room for the fields.
+        unsafe {
+            (&raw mut (*raw.as_ptr()).allocation.private).write(None);
+            (&raw mut (*raw.as_ptr()).files).write(Files::new());
+        }
         Ok(Self(raw))
     }
 
     /// The device.
     pub(crate) fn device(&self) -> &Device {
-        // SAFETY: An `Allocation` begins with the device, and by the invariant it has a reference.
+        // SAFETY: A `Whole` begins with the device, and by the invariant it has a reference.
         unsafe { self.0.cast().as_ref() }
     }
 
@@ -104,22 +113,20 @@ impl<P: Provider> Unregistered<P> {
                 GFP_KERNEL,
             )?;
         }
-        let files = KBox::new(Files::<P>::new()?, GFP_KERNEL)?;
         let mut operations = KBox::new(callbacks::table::<P>(), GFP_KERNEL)?;
-        (operations.device_group, operations.port_groups) = files.groups();
         let private = Private {
             provider,
             counters,
             fast_regions: FastRegions::new()?,
-            _files: files,
         };
 
         let reference = ARef::from(self.device());
         let raw = self.0.as_ptr().cast::<bindings::ib_device>();
         // SAFETY: Nobody else uses these fields before the device is registered. What the
-        // operations point to is in `private`, and stays until `release`.
+        // operations point to is in `files`, which never moves.
         unsafe {
-            (*self.0.as_ptr()).private = Some(private);
+            (*self.0.as_ptr()).allocation.private = Some(private);
+            (*self.0.as_ptr()).files.add_to(&mut operations);
             bindings::ib_set_device_ops(raw, &*operations);
             (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = u64::from_ne_bytes(identity.guid);

@@ -98,6 +98,7 @@ int scenario_port(struct run *run);
 /* registration.c */
 int scenario_fast_registration(struct run *run);
 int scenario_invalidate(struct run *run);
+int scenario_stale_registration(struct run *run);
 int scenario_registration_limit(struct run *run);
 int scenario_remote_dma_region(struct run *run);
 int scenario_hold_keys(struct run *run);

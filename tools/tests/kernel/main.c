@@ -28,6 +28,7 @@ static const struct scenario {
 	{ "port", scenario_port },
 	{ "fast_registration", scenario_fast_registration },
 	{ "invalidate", scenario_invalidate },
+	{ "stale_registration", scenario_stale_registration },
 	{ "registration_limit", scenario_registration_limit },
 	{ "remote_dma_region", scenario_remote_dma_region },
 	{ "hold_keys", scenario_hold_keys },

@@ -115,6 +115,32 @@ int scenario_invalidate(struct run *run)
 	return 0;
 }
 
+/* A registration that waits while its region is mapped again does not lend the newer pages. */
+int scenario_stale_registration(struct run *run)
+{
+	struct ib_reg_wr wr = { .wr.opcode = IB_WR_REG_MR, .wr.send_flags = IB_SEND_SIGNALED };
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_SQD };
+	struct end *b = &run->b;
+	struct scatterlist sg;
+	struct ib_wc wc;
+
+	TRY(connect_pair(run));
+	TRY(ib_modify_qp(b->qp, &attr, IB_QP_STATE));
+	wr.mr = b->mr;
+	wr.key = b->mr->rkey;
+	wr.access = FULL_ACCESS;
+	for (u32 page = 0; page < 2; page++) {
+		sg_init_one(&sg, b->buffer + page * PAGE_SIZE, PAGE_SIZE);
+		CHECK_EQUAL(ib_dma_map_sg(b->device, &sg, 1, DMA_BIDIRECTIONAL), 1);
+		CHECK_EQUAL(ib_map_mr_sg(b->mr, &sg, 1, NULL, PAGE_SIZE), 1);
+		if (!page)
+			TRY(ib_post_send(b->qp, &wr.wr, NULL));
+	}
+	attr.qp_state = IB_QPS_RTS;
+	TRY(ib_modify_qp(b->qp, &attr, IB_QP_STATE));
+	return expect_status(run, b, IB_WC_MW_BIND_ERR, &wc);
+}
+
 /* The advertised number of pages can be registered and reached, and one more is refused. */
 int scenario_registration_limit(struct run *run)
 {

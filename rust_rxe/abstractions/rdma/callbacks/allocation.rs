@@ -9,7 +9,6 @@ use crate::abstractions::{
         provider::Provider, //
     },
 };
-use core::any::Any;
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -20,8 +19,6 @@ pub(in crate::abstractions::rdma) struct Private<P: Provider> {
     pub(in crate::abstractions::rdma) provider: Arc<P>,
     pub(in crate::abstractions::rdma) counters: KVec<bindings::rdma_stat_desc>,
     pub(in crate::abstractions::rdma) fast_regions: Arc<FastRegions>,
-    /// What the groups of files in the operations point to.
-    pub(in crate::abstractions::rdma) _files: KBox<dyn Any>,
 }
 
 #[repr(C)]
@@ -59,7 +56,7 @@ pub(super) unsafe fn provider<'a, P: Provider>(device: *mut bindings::ib_device)
 ///
 /// Must be called by the core, on a device that `register` set up for `P`.
 pub(super) unsafe extern "C" fn release<P: Provider>(device: *mut bindings::ib_device) {
-    // SAFETY: The core makes no other call now or later, and has removed the sysfs files.
+    // SAFETY: The core makes no other call now or later.
     if let Some(private) = unsafe { (*device.cast::<Allocation<P>>()).private.take() } {
         private.provider.unregistered();
     }

@@ -195,7 +195,10 @@ pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(
 ) -> c_int {
     to_errno(|| {
         // SAFETY: By the contract of an operation.
-        unsafe { MrSlot::<P>::get(mr) }.0.deregister()?;
+        let (region, fast) = unsafe { MrSlot::<P>::get(mr) };
+        // A consumer frees its pages even if this fails.
+        fast.iter().for_each(FastRegion::revoke);
+        region.deregister()?;
         // SAFETY: It is the box from `allocate`, and the core is done with it.
         drop(unsafe { KBox::from_raw(mr.cast::<MrSlot<P>>()) });
         Ok(())

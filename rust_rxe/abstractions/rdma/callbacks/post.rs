@@ -18,7 +18,6 @@ use crate::abstractions::{
             Registration,
             Request,
             SendWork,
-            Terms,
             Usage, //
         },
         provider::{
@@ -101,7 +100,8 @@ unsafe fn read_send<'a, P: Provider>(
                 let (mr_key, pages) = MrSlot::<P>::get(mr).1.as_ref().ok_or(EINVAL)?.parts();
                 let (key, access) = ((*raw).key, Access::from_bits((*raw).access as u32));
                 let is_writable = access.intersects(Access::ANY_WRITE);
-                registers = Some((pages, Terms { key, is_writable }));
+                let terms = pages.terms(key, is_writable);
+                registers = Some((pages, terms));
                 Operands::Register(Registration {
                     mr_key,
                     key,
@@ -235,9 +235,10 @@ pub(super) unsafe extern "C" fn post_recv<P: Provider>(
         let queue = attached
             .as_ref()
             .and_then(|queues| queues.0.receive.posted());
-        value
-            .post_receives(|| post_receives(queue, &mut next))
-            .inspect_err(|_| bad.write(next))
+        // What has been posted is lent, whatever the driver goes on to say.
+        let mut posted = None;
+        let said = value.post_receives(|| *posted.insert(post_receives(queue, &mut next)));
+        posted.unwrap_or(said).inspect_err(|_| bad.write(next))
     })
 }
 

@@ -124,10 +124,16 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
             events: QpEvents::new(&revoker),
         };
         let value = P::Qp::new(init, user.as_ref())?;
-        value.capacity().write_to(&mut raw.cap);
+        let (capacity, number) = (value.capacity(), value.number());
+        // Consumers size their arrays by the one, and the MAD layer indexes one with the other.
+        let is_enough = user.is_some() || capacity.covers(&raw.cap, srq.is_some());
+        if !is_enough || (raw.qp_type == bindings::IB_QPT_GSI && number != 1) {
+            return Err(EINVAL);
+        }
+        capacity.write_to(&mut raw.cap);
         // SAFETY: By the contract of an operation.
         unsafe {
-            (*qp).qp_num = value.number();
+            (*qp).qp_num = number;
             QpSlot::<P>::fill_and_go_live(qp, revoker, (value, attached));
         }
         Ok(())
@@ -192,11 +198,19 @@ pub(super) unsafe extern "C" fn modify_qp<P: Provider>(
         };
         // SAFETY: By the contract of an operation.
         let (value, attached) = &unsafe { QpSlot::<P>::get(qp) }.value;
-        value.modify(&changes, QpMask(mask))?;
-        if let (Some(QpState::Reset), Some(attached)) = (changes.state, attached) {
-            attached.0.clear();
+        let outcome = value.modify(&changes, QpMask(mask));
+        let (Some(state), Some(Attached(queues))) = (changes.state, attached) else {
+            return outcome;
+        };
+        // A consumer that drains the queue pair carries on if that is refused.
+        let is_drain = state == QpState::Err && mask as u32 == bindings::IB_QP_STATE;
+        if outcome.is_ok() || is_drain {
+            queues.set_lending(!matches!(state, QpState::Err | QpState::Reset));
         }
-        Ok(())
+        if outcome.is_ok() && state == QpState::Reset {
+            queues.clear();
+        }
+        outcome
     })
 }
 

@@ -21,6 +21,9 @@ use kernel::{
     prelude::*, //
 };
 
+/// The most files of a device, and of its port.
+const MAX_FILES: usize = 4;
+
 /// A C attribute of type `A`, which begins with a `struct attribute`, and what it shows.
 #[repr(C)]
 struct File<A, P> {
@@ -28,55 +31,67 @@ struct File<A, P> {
     show: Show<P>,
 }
 
-/// A `struct attribute_group`, and what it points to. All is on the heap, so it can be moved.
+/// A `struct attribute_group`, and what it points to.
 struct Group<A, P> {
-    _files: KVec<File<A, P>>,
-    _pointers: KVec<*mut bindings::attribute>,
-    raw: KBox<bindings::attribute_group>,
+    files: [Option<File<A, P>>; MAX_FILES],
+    pointers: [*mut bindings::attribute; MAX_FILES + 1],
+    raw: bindings::attribute_group,
 }
 
 impl<A, P> Group<A, P> {
-    fn new(attributes: &[Attribute<P>], wrap: fn(bindings::attribute) -> A) -> Result<Self> {
-        let mut files = KVec::new();
-        for attribute in attributes {
+    fn new() -> Self {
+        Self {
+            files: [const { None }; MAX_FILES],
+            pointers: [ptr::null_mut(); MAX_FILES + 1],
+            raw: Default::default(),
+        }
+    }
+
+    /// Returns the group, which is valid while `self` stays where it is.
+    fn fill(
+        &mut self,
+        attributes: &[Attribute<P>],
+        wrap: fn(bindings::attribute) -> A,
+    ) -> *const bindings::attribute_group {
+        let places = self.files.iter_mut().zip(&mut self.pointers);
+        for ((place, pointer), &Attribute { name, show }) in places.zip(attributes) {
             let mut raw = bindings::attribute::default();
-            (raw.name, raw.mode) = (as_char_ptr(attribute.name), 0o444);
+            (raw.name, raw.mode) = (as_char_ptr(name), 0o444);
             // SAFETY: `raw` is writable.
             unsafe { bindings::sysfs_attr_init(&mut raw) };
-            files.push(
-                File {
-                    raw: wrap(raw),
-                    show: attribute.show,
-                },
-                GFP_KERNEL,
-            )?;
+            let raw = wrap(raw);
+            *pointer = ptr::from_mut(place.insert(File { raw, show })).cast();
         }
-        let mut pointers = KVec::new();
-        for file in files.iter_mut() {
-            pointers.push(ptr::from_mut(file).cast(), GFP_KERNEL)?;
-        }
-        pointers.push(ptr::null_mut(), GFP_KERNEL)?;
-        let mut raw = KBox::new(bindings::attribute_group::default(), GFP_KERNEL)?;
         // SAFETY: `raw` is writable.
-        unsafe { bindings::attribute_group_set_attrs(&mut *raw, pointers.as_mut_ptr()) };
-        Ok(Self {
-            _files: files,
-            _pointers: pointers,
-            raw,
-        })
+        unsafe { bindings::attribute_group_set_attrs(&mut self.raw, self.pointers.as_mut_ptr()) };
+        &self.raw
     }
 }
 
-/// The files of a device and its port.
+/// The files of a device and its port. They need no dropping, and are a part of the device's own
+/// allocation: a namespace that exits may still be removing them after the driver is released.
 pub(in crate::abstractions::rdma) struct Files<P> {
     device: Group<bindings::device_attribute, P>,
-    _port: Group<bindings::ib_port_attribute, P>,
-    port_groups: KBox<[*const bindings::attribute_group; 2]>,
+    port: Group<bindings::ib_port_attribute, P>,
+    port_groups: [*const bindings::attribute_group; 2],
 }
 
 impl<P: Provider> Files<P> {
-    pub(in crate::abstractions::rdma) fn new() -> Result<Self> {
-        let device = Group::new(P::DEVICE_FILES, |attr| {
+    pub(in crate::abstractions::rdma) fn new() -> Self {
+        const { assert!(P::DEVICE_FILES.len() <= MAX_FILES && P::PORT_FILES.len() <= MAX_FILES) };
+        Self {
+            device: Group::new(),
+            port: Group::new(),
+            port_groups: [ptr::null(); 2],
+        }
+    }
+
+    /// Names the files in `operations`, which is then valid while `self` stays where it is.
+    pub(in crate::abstractions::rdma) fn add_to(
+        &mut self,
+        operations: &mut bindings::ib_device_ops,
+    ) {
+        operations.device_group = self.device.fill(P::DEVICE_FILES, |attr| {
             let mut raw = bindings::device_attribute {
                 attr,
                 ..Default::default()
@@ -84,27 +99,14 @@ impl<P: Provider> Files<P> {
             // SAFETY: `raw` is writable.
             unsafe { bindings::device_attribute_set_show(&mut raw, Some(Self::show_device)) };
             raw
-        })?;
-        let port = Group::new(P::PORT_FILES, |attr| bindings::ib_port_attribute {
+        });
+        let wrap = |attr| bindings::ib_port_attribute {
             attr,
             show: Some(Self::show_port),
             store: None,
-        })?;
-        Ok(Self {
-            device,
-            port_groups: KBox::new([ptr::from_ref(&*port.raw), ptr::null()], GFP_KERNEL)?,
-            _port: port,
-        })
-    }
-
-    /// The values for `device_group` and `port_groups`, which are valid while `self` lives.
-    pub(in crate::abstractions::rdma) fn groups(
-        &self,
-    ) -> (
-        *const bindings::attribute_group,
-        *mut *const bindings::attribute_group,
-    ) {
-        (&*self.device.raw, self.port_groups.as_ptr().cast_mut())
+        };
+        self.port_groups = [self.port.fill(P::PORT_FILES, wrap), ptr::null()];
+        operations.port_groups = self.port_groups.as_mut_ptr();
     }
 
     /// # Safety

@@ -35,8 +35,10 @@ use kernel::{
 /// What a `REG_MR` request says of the pages that it lends.
 #[derive(Clone, Copy, Default)]
 pub(in crate::abstractions::rdma) struct Terms {
-    pub(in crate::abstractions::rdma) key: u32,
-    pub(in crate::abstractions::rdma) is_writable: bool,
+    key: u32,
+    is_writable: bool,
+    /// The number of times that the region had been mapped.
+    mapping: u64,
 }
 
 /// The pages of a fast registration.
@@ -150,6 +152,7 @@ impl ScatterList<'_> {
         }
         pages.length = 0;
         pages.pages.clear();
+        pages.terms.mapping = pages.terms.mapping.wrapping_add(1);
         let mut collector = Collector {
             mr: bindings::ib_mr {
                 page_size,
@@ -201,11 +204,21 @@ impl FastPages {
         Arc::pin_init(pages, GFP_KERNEL_ACCOUNT)
     }
 
-    /// Executes `request`, if it is for these pages and the consumer has mapped `length` bytes.
+    /// The terms of a request that lends the pages which are mapped now.
+    pub(in crate::abstractions::rdma) fn terms(&self, key: u32, is_writable: bool) -> Terms {
+        Terms {
+            key,
+            is_writable,
+            ..self.staged.lock().terms
+        }
+    }
+
+    /// Executes `request`, if it is for the pages that are mapped now, and they have `length` bytes.
     pub(crate) fn register(&self, request: RegistrationRequest<'_>, length: u64) -> Result {
         let mut lent = self.lent.write();
         let staged = self.staged.lock();
-        if !ptr::eq(self, request.0) || length > staged.length as u64 {
+        let is_current = ptr::eq(self, request.0) && request.1.mapping == staged.terms.mapping;
+        if !is_current || length > staged.length as u64 {
             return Err(EINVAL);
         }
         lent.copy_from(&staged, request.1)
@@ -296,12 +309,17 @@ impl FastRegion {
     pub(in crate::abstractions::rdma) fn map(&self, list: ScatterList<'_>) -> Result<u32> {
         list.collect(&mut self.pages.staged.lock())
     }
+
+    /// Takes back the pages that are lent, and those that are staged.
+    pub(in crate::abstractions::rdma) fn revoke(&self) {
+        self.pages.staged.lock().length = 0;
+        self.regions.revoke(self.key);
+    }
 }
 
 impl Drop for FastRegion {
     fn drop(&mut self) {
-        self.pages.staged.lock().length = 0;
-        self.regions.revoke(self.key);
+        self.revoke();
         self.regions.by_index.write().remove(&index_of(self.key));
     }
 }

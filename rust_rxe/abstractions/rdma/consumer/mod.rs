@@ -5,7 +5,8 @@
 //! A request is copied as it is posted. A driver can take the requests in order, borrow the buffers
 //! of those that it has taken, and complete the oldest. A signalled completion hands back the
 //! buffers of the unsignalled requests before it too, so no other order would do. Resetting and
-//! destroying the queue pair empty its queues, after waiting for any borrow.
+//! destroying the queue pair empty its queues, after waiting for any borrow. Nothing is lent
+//! once the consumer has asked for the error state, since it may then give up on its requests.
 
 mod cq;
 mod fast_reg;

@@ -60,10 +60,20 @@ struct Taken<T> {
     requests: Requests<T>,
     oldest: u32,
     qp: *mut bindings::ib_qp,
+    /// The consumer has started the queue pair, and has not asked for the error state since.
+    is_lending: bool,
 }
 
 // SAFETY: Rust never reads through the pointer.
 unsafe impl<T: Send> Send for Taken<T> {}
+
+impl<T> Taken<T> {
+    #[inline]
+    fn place_to_lend(&self, ticket: Ticket) -> Option<usize> {
+        let older = ticket.0.wrapping_sub(self.oldest);
+        self.is_lending.then_some(older as usize)
+    }
+}
 
 /// The send or the receive queue of a kernel consumer's queue pair. Interrupts must be on.
 #[pin_data]
@@ -104,8 +114,8 @@ impl<T: Copy + Unpin> WorkQueue<T> {
     /// Takes the next request, if there is room, and gives it with the length of its buffers.
     pub(crate) fn take(&self) -> Option<(Ticket, T, u64)> {
         let mut taken = self.taken.lock();
-        // A shared receive queue outlives the queue pair.
-        let older = (!taken.qp.is_null()).then(|| taken.requests.fifo.len())?;
+        // A shared receive queue is there before the queue pair, and outlives it.
+        let older = (taken.is_lending || !self.is_shared).then(|| taken.requests.fifo.len())?;
         let mut posted = self.posted.requests.lock();
         posted.move_to(&mut taken.requests)?;
         self.posted
@@ -130,10 +140,8 @@ impl<T: Copy + Unpin> WorkQueue<T> {
         access: impl FnOnce(Buffers<'_>) -> R,
     ) -> Option<R> {
         let taken = self.taken.lock();
-        taken
-            .requests
-            .buffers(ticket.0.wrapping_sub(taken.oldest) as usize)
-            .map(access)
+        let older = taken.place_to_lend(ticket)?;
+        taken.requests.buffers(older).map(access)
     }
 
     /// Calls `execute`, if the request is a fast registration, and only the first time.
@@ -143,7 +151,7 @@ impl<T: Copy + Unpin> WorkQueue<T> {
         execute: impl FnOnce(RegistrationRequest<'_>) -> R,
     ) -> Option<R> {
         let mut taken = self.taken.lock();
-        let older = ticket.0.wrapping_sub(taken.oldest) as usize;
+        let older = taken.place_to_lend(ticket)?;
         let (pages, terms) = taken.requests.fifo.get_mut(older)?.0.registers.take()?;
         Some(execute(RegistrationRequest(&pages, terms)))
     }
@@ -200,7 +208,7 @@ impl<T: Copy + Unpin> WorkQueue<T> {
     fn detach(&self) {
         let mut taken = self.taken.lock();
         self.clear(&mut taken);
-        taken.qp = ptr::null_mut();
+        (taken.qp, taken.is_lending) = (ptr::null_mut(), false);
     }
 }
 
@@ -238,7 +246,12 @@ impl KernelQueues {
                 takes_writes,
                 cq: cq.clone(),
                 regions: regions.clone(),
-                taken <- new_spinlock_bh!(Taken { requests: Requests::default(), oldest: 0, qp }),
+                taken <- new_spinlock_bh!(Taken {
+                    requests: Requests::default(),
+                    oldest: 0,
+                    qp,
+                    is_lending: false,
+                }),
             });
             Arc::pin_init(queue, GFP_KERNEL_ACCOUNT)
         }
@@ -246,6 +259,12 @@ impl KernelQueues {
             send: queue(qp, send_cq, None, (true, false), regions)?,
             receive: queue(qp, recv_cq, shared, (false, is_connected), regions)?,
         })
+    }
+
+    /// Starts or stops lending memory, after waiting for any borrow.
+    pub(in crate::abstractions::rdma) fn set_lending(&self, is_lending: bool) {
+        self.send.taken.lock().is_lending = is_lending;
+        self.receive.taken.lock().is_lending = is_lending;
     }
 
     /// Empties both, for a reset.

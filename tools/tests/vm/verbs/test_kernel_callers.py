@@ -78,6 +78,10 @@ def test_an_invalidated_key_is_dead(pair, by_peer, again):
     scenario(pair, "invalidate", "rc", by_peer, again)
 
 
+def test_a_registration_lends_no_pages_that_were_mapped_after_it(pair):
+    scenario(pair, "stale_registration", "rc")
+
+
 @every_type
 @with_and_without_srq
 @pytest.mark.parametrize("context", POLL_CONTEXTS)
