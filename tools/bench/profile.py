@@ -24,7 +24,8 @@ def profiled(measure: Callable[[str], Sample], name: str, folder: Path) -> Calla
             # The first run also loads modules and makes the hosts, which takes far longer.
             measure(contender)
         with Process(*record, "sh", "-c", "echo sampling; exec sleep 1d") as perf:
-            perf.wait_for_output("sampling")
+            # The counted clock races ahead while the guest waits for the host's files.
+            perf.wait_for_output("sampling", timeout=3600)
             sample = measure(contender)
             perf.kill(signal.SIGINT)
         shutil.move(samples, folder / samples.name, shutil.copyfile)
