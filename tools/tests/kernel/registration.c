@@ -120,9 +120,10 @@ int scenario_stale_registration(struct run *run)
 {
 	struct ib_reg_wr wr = { .wr.opcode = IB_WR_REG_MR, .wr.send_flags = IB_SEND_SIGNALED };
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_SQD };
-	struct end *b = &run->b;
+	struct end *a = &run->a, *b = &run->b;
 	struct scatterlist sg;
 	struct ib_wc wc;
+	u64 address = 0;
 
 	TRY(connect_pair(run));
 	TRY(ib_modify_qp(b->qp, &attr, IB_QP_STATE));
@@ -133,12 +134,20 @@ int scenario_stale_registration(struct run *run)
 		sg_init_one(&sg, b->buffer + page * PAGE_SIZE, PAGE_SIZE);
 		CHECK_EQUAL(ib_dma_map_sg(b->device, &sg, 1, DMA_BIDIRECTIONAL), 1);
 		CHECK_EQUAL(ib_map_mr_sg(b->mr, &sg, 1, NULL, PAGE_SIZE), 1);
-		if (!page)
+		if (!page) {
+			address = b->mr->iova;
 			TRY(ib_post_send(b->qp, &wr.wr, NULL));
+		}
 	}
 	attr.qp_state = IB_QPS_RTS;
 	TRY(ib_modify_qp(b->qp, &attr, IB_QP_STATE));
-	return expect_status(run, b, IB_WC_MW_BIND_ERR, &wc);
+	TRY(expect_success(run, b, IB_WC_REG_MR));
+
+	fill(a->buffer, PAGE_SIZE, 1);
+	TRY(post_rdma(a, IB_WR_RDMA_WRITE, buffer_sge(a, 0, PAGE_SIZE), address, wr.key));
+	TRY(expect_status(run, a, IB_WC_REM_ACCESS_ERR, &wc));
+	CHECK(!memchr_inv(b->buffer, 0, 2 * PAGE_SIZE));
+	return 0;
 }
 
 /* The advertised number of pages can be registered and reached, and one more is refused. */

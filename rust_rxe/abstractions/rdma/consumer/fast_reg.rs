@@ -213,13 +213,18 @@ impl FastPages {
         }
     }
 
-    /// Executes `request`, if it is for the pages that are mapped now, and they have `length` bytes.
+    /// Executes `request`, if it is for these pages and the consumer has mapped `length` bytes. It
+    /// lends none if the consumer has mapped others since, as SRP does when it gives up a command.
     pub(crate) fn register(&self, request: RegistrationRequest<'_>, length: u64) -> Result {
         let mut lent = self.lent.write();
         let staged = self.staged.lock();
-        let is_current = ptr::eq(self, request.0) && request.1.mapping == staged.terms.mapping;
-        if !is_current || length > staged.length as u64 {
+        let is_stale = request.1.mapping != staged.terms.mapping;
+        if !ptr::eq(self, request.0) || (!is_stale && length > staged.length as u64) {
             return Err(EINVAL);
+        }
+        if is_stale {
+            lent.length = 0;
+            return Ok(());
         }
         lent.copy_from(&staged, request.1)
     }
