@@ -6,6 +6,7 @@
 #include <linux/hrtimer.h>
 #include <linux/interrupt.h>
 #include <linux/module.h>
+#include <linux/mutex.h>
 #include <linux/namei.h>
 #include <linux/random.h>
 #include <linux/ratelimit.h>
@@ -89,6 +90,11 @@ HELPER(void, preempt_disable, void)
 HELPER(void, preempt_enable, void)
 {
 	preempt_enable();
+}
+
+HELPER(void, mutex_init, struct mutex *lock)
+{
+	mutex_init(lock);
 }
 
 HELPER(void, warn_once, const char *text, int length)

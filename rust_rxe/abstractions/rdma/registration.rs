@@ -73,7 +73,7 @@ struct Whole<P: Provider> {
 ///
 /// # Invariants
 ///
-/// This value owns the reference from `_ib_alloc_device`. `private` and `files` are initialised.
+/// This value owns the reference from `_ib_alloc_device`. Our fields are initialised.
 pub(crate) struct Unregistered<P: Provider>(NonNull<Whole<P>>);
 
 impl<P: Provider> Unregistered<P> {
@@ -82,10 +82,11 @@ impl<P: Provider> Unregistered<P> {
         // SAFETY: The namespace is alive, and the size covers an `ib_device`.
         let raw = unsafe { bindings::_ib_alloc_device(size_of::<Whole<P>>(), namespace.as_raw()) };
         let raw = NonNull::new(raw.cast::<Whole<P>>()).ok_or(ENOMEM)?;
-        // SAFETY: The allocation is ours, and has room for the fields.
+        // SAFETY: The allocation is ours, and has room for the fields. It never moves.
         unsafe {
             (&raw mut (*raw.as_ptr()).allocation.private).write(None);
             (&raw mut (*raw.as_ptr()).files).write(Files::new());
+            bindings::mutex_init(&raw mut (*raw.as_ptr()).allocation.release_lock);
         }
         Ok(Self(raw))
     }

@@ -11,7 +11,10 @@ use crate::abstractions::{
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        Arc,
+        Mutex, //
+    },
 };
 
 /// What follows the `struct ib_device` in its allocation.
@@ -25,15 +28,17 @@ pub(in crate::abstractions::rdma) struct Private<P: Provider> {
 pub(in crate::abstractions::rdma) struct Allocation<P: Provider> {
     device: bindings::ib_device,
     pub(in crate::abstractions::rdma) private: Option<Private<P>>,
+    /// Held to take `private` out, and by the calls that can race with that.
+    pub(in crate::abstractions::rdma) release_lock: bindings::mutex,
 }
 
 /// # Safety
 ///
 /// `device` must be the argument of a call of one of the operations of `P`, or belong to one, and
-/// `'a` must end with that call.
+/// `'a` must end with that call. It must be one that sysfs does not make in other namespaces.
 pub(super) unsafe fn private<'a, P: Provider>(device: *mut bindings::ib_device) -> &'a Private<P> {
-    // SAFETY: `register` stores the value before it sets the operations, and `release`, which is
-    // the last of them to be called, takes it out.
+    // SAFETY: `register` stores the value before it sets the operations, and `release`, which
+    // comes after this call, takes it out.
     unsafe {
         (*device.cast::<Allocation<P>>())
             .private
@@ -50,14 +55,37 @@ pub(super) unsafe fn provider<'a, P: Provider>(device: *mut bindings::ib_device)
     &unsafe { private(device) }.provider
 }
 
+/// Calls `action` with the driver, unless that has been released. The core does not wait for a
+/// namespace that is exiting, whose files can therefore be read later. Sleeps.
+///
+/// # Safety
+///
+/// `device` must be one that `register` set up for `P`, and stay allocated during the call.
+pub(super) unsafe fn unless_released<P: Provider, R>(
+    device: *mut bindings::ib_device,
+    action: impl FnOnce(&P) -> Result<R>,
+) -> Result<R> {
+    let allocation = device.cast::<Allocation<P>>();
+    // SAFETY: By the caller's promise the mutex is initialised, and stays.
+    let _guard = unsafe { Mutex::from_raw((&raw mut (*allocation).release_lock).cast()) }.lock();
+    // SAFETY: By the caller's promise, and the lock keeps `release` away.
+    let private = unsafe { (*allocation).private.as_ref() };
+    action(&private.ok_or(ENODEV)?.provider)
+}
+
 /// `dealloc_driver`.
 ///
 /// # Safety
 ///
 /// Must be called by the core, on a device that `register` set up for `P`.
 pub(super) unsafe extern "C" fn release<P: Provider>(device: *mut bindings::ib_device) {
-    // SAFETY: The core makes no other call now or later.
-    if let Some(private) = unsafe { (*device.cast::<Allocation<P>>()).private.take() } {
+    let allocation = device.cast::<Allocation<P>>();
+    // SAFETY: The mutex is initialised, and any call that the core makes now or later takes it.
+    let private = unsafe {
+        let _guard = Mutex::from_raw((&raw mut (*allocation).release_lock).cast()).lock();
+        (*allocation).private.take()
+    };
+    if let Some(private) = private {
         private.provider.unregistered();
     }
 }

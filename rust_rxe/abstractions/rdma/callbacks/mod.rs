@@ -43,7 +43,8 @@ use crate::abstractions::{
 use allocation::{
     private,
     provider,
-    release, //
+    release,
+    unless_released, //
 };
 use core::ptr;
 use kernel::{
@@ -181,8 +182,10 @@ unsafe extern "C" fn query_port<P: Provider>(
     attributes: *mut bindings::ib_port_attr,
 ) -> c_int {
     // SAFETY: By the contract of an operation.
-    unsafe { attributes.write(provider::<P>(device).port().to_raw()) };
-    0
+    to_errno(|| unsafe {
+        attributes.write(unless_released(device, |provider: &P| Ok(provider.port()))?.to_raw());
+        Ok(())
+    })
 }
 
 /// # Safety

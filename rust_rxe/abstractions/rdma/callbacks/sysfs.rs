@@ -2,7 +2,7 @@
 
 //! Read-only files in the sysfs folders of a device and its port.
 
-use super::allocation::provider;
+use super::allocation::unless_released;
 use crate::abstractions::{
     bindings,
     compat::string::as_char_ptr,
@@ -111,21 +111,19 @@ impl<P: Provider> Files<P> {
 
     /// # Safety
     ///
-    /// `device` must be a registered device of `P`, `file` a `File`, and `page` a zeroed page.
+    /// `device` must be a device of `P`, `file` a `File`, and `page` a zeroed page.
     unsafe fn show<A>(device: *mut bindings::ib_device, file: *mut A, page: *mut c_char) -> isize {
         // SAFETY: By the caller's promise. The last byte is left for the terminator.
-        let (provider, show, buffer) = unsafe {
+        let (show, buffer) = unsafe {
             let buffer = slice::from_raw_parts_mut(page, PAGE_SIZE - 1);
-            (
-                provider::<P>(device),
-                (*file.cast::<File<A, P>>()).show,
-                buffer,
-            )
+            ((*file.cast::<File<A, P>>()).show, buffer)
         };
         let mut formatter = kernel::str::Formatter::new(buffer);
-        match show(provider, &mut formatter) {
+        let write = |provider: &P| show(provider, &mut formatter).map_err(|_| EINVAL);
+        // SAFETY: By the caller's promise.
+        match unsafe { unless_released(device, write) } {
             Ok(()) => formatter.bytes_written() as isize,
-            Err(_) => EINVAL.to_errno() as isize,
+            Err(error) => error.to_errno() as isize,
         }
     }
 
@@ -137,7 +135,7 @@ impl<P: Provider> Files<P> {
         file: *mut bindings::device_attribute,
         page: *mut c_char,
     ) -> isize {
-        // SAFETY: By the caller's promise. The core removes the files before it releases `P`.
+        // SAFETY: By the caller's promise. The core removes the files before it frees the device.
         unsafe { Self::show(bindings::rdma_device_to_ibdev(device), file, page) }
     }
 
@@ -150,7 +148,7 @@ impl<P: Provider> Files<P> {
         file: *mut bindings::ib_port_attribute,
         page: *mut c_char,
     ) -> isize {
-        // SAFETY: By the caller's promise. The core removes the files before it releases `P`.
+        // SAFETY: By the caller's promise. The core removes the files before it frees the device.
         unsafe { Self::show(device, file, page) }
     }
 }
