@@ -60,11 +60,24 @@ def test_ucx(pair, transport, version):
         run_ucx(pair, client, server, port, environment)
 
 
+def drop_disconnect_requests(host):
+    """libfabric 2.1's rxm reposts a receive to a freed endpoint if the peer's disconnect comes
+    between its poll of the CQ and that of the CM, and a completion does too."""
+    # From the UDP header on: the BTH's QP is 1, and the MAD's attribute is a DREQ.
+    dreq = "udp dport 4791 @th,104,24 1 @th,352,16 0x15"
+    chain = f"chain input {{ type filter hook input priority 0; {dreq} drop; }}"
+    host.run("nft", f"table inet cm {{ {chain}; }}")
+
+
 @pytest.mark.parametrize(
     ("endpoint", "provider", "size"),
     [("msg", "verbs", 20000), ("rdm", "verbs;ofi_rxm", 200000), ("dgram", "verbs", 900)],
 )
-def test_libfabric(pair, endpoint, provider, size):
+def test_libfabric(network, driver, endpoint, provider, size):
+    pair = network.pair(driver, driver)
+    if endpoint == "rdm":
+        for host in pair:
+            drop_disconnect_requests(host)
     port, count = programs.new_port(), 10
 
     def words(host):
