@@ -29,8 +29,10 @@ pub(crate) trait Expire: Send + Sync + 'static {
 ///
 /// Unlike `kernel::time::hrtimer`, it can be started again, from anywhere, without first waiting
 /// for its callback. Dropping it does wait, so the callback must not drop it.
+///
+/// It shares no cache line with whatever the allocator puts beside it.
 #[pin_data(PinnedDrop)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct Timer<T: Expire> {
     #[pin]
     timer: Opaque<bindings::hrtimer>,

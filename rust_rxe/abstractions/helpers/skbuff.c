@@ -81,9 +81,9 @@ HELPER(bool, skb_has_shared_frag, const struct sk_buff *skb)
 	return skb_has_shared_frag(skb);
 }
 
-HELPER(void, skb_dst_set, struct sk_buff *skb, struct dst_entry *dst)
+HELPER(void, skb_dst_set_noref, struct sk_buff *skb, struct dst_entry *dst)
 {
-	skb_dst_set(skb, dst);
+	skb_dst_set_noref(skb, dst);
 }
 
 HELPER(int, skb_iif, const struct sk_buff *skb)

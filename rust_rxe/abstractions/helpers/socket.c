@@ -18,11 +18,6 @@ HELPER(struct dst_entry *, dst_check, struct dst_entry *dst, u32 cookie)
 	return dst_check(dst, cookie);
 }
 
-HELPER(struct dst_entry *, dst_clone, struct dst_entry *dst)
-{
-	return dst_clone(dst);
-}
-
 HELPER(struct net_device *, dst_dev_rcu, const struct dst_entry *dst)
 {
 	return dst_dev_rcu(dst);

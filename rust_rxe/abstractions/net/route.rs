@@ -148,9 +148,11 @@ impl Route {
         }
         let device = self.device(&rcu);
         let skb = batch.skb;
-        // SAFETY: We own the buffer, which has no route yet and takes the new reference.
+        // All flows to one peer share a route, and so its count of references.
+        // SAFETY: We own the buffer, which has no route yet. It leaves our hands in this RCU
+        // section, and whoever keeps its route for longer takes a reference, as for TCP's.
         unsafe {
-            bindings::skb_dst_set(skb.as_raw(), bindings::dst_clone(self.dst.as_ptr()));
+            bindings::skb_dst_set_noref(skb.as_raw(), self.dst.as_ptr());
             bindings::skb_set_dev(skb.as_raw(), device.as_raw());
             bindings::skb_set_sender_cpu(skb.as_raw(), self.sender.as_u32());
         }
@@ -173,7 +175,7 @@ impl Route {
         let mut next = from_err_ptr(segments).unwrap_or(ptr::null_mut());
         let mut all_taken = !next.is_null();
         while let Some(segment) = NonNull::new(next) {
-            // SAFETY: We own the list. Each segment is a whole packet with a copy of the route.
+            // SAFETY: We own the list. Each segment is a whole packet with the same route.
             all_taken &= unsafe {
                 next = bindings::skb_next(segment.as_ptr());
                 bindings::skb_set_next(segment.as_ptr(), ptr::null_mut());

@@ -90,6 +90,8 @@ pub(crate) struct Endpoint {
     pub(crate) task: Arc<Task>,
     /// Only a kernel consumer can be writing memory back, and may use the reserves.
     pub(crate) is_user: bool,
+    /// It has been destroyed, so that its number may name another.
+    pub(crate) is_gone: Atomic<bool>,
 }
 
 /// An address, a device's serial number, and the index in its GID table.

@@ -10,6 +10,10 @@ use super::{
         Owner,
         Place, //
     },
+    recipient::{
+        Label,
+        Recipient, //
+    },
     Endpoint,
     Network, //
 };
@@ -48,29 +52,35 @@ const CLONE_SIZE: u32 = datagram_cost(0) as u32;
 /// A READ request, up to its ICRC.
 const READ_SIZE: usize = BTH_SIZE + 16;
 
+/// How many QPs of a namespace can be busy without a look-up.
+const RECENT: usize = 64;
+
 /// Takes what arrives in one namespace.
 #[pin_data]
 pub(super) struct Listener {
     network: Arc<Network>,
-    /// Any CPU can take any flow's packets from the socket. This keeps them in order.
+    /// Any CPU can take any flow's packets from the socket. This lock keeps them in order.
     #[pin]
-    dequeue: SpinLockBh<()>,
+    dequeue: SpinLockBh<KVec<Option<Recipient>>>,
 }
 
 impl Listener {
     pub(super) fn new(network: Arc<Network>) -> Result<Arc<Self>> {
-        let listener = pin_init!(Self { network, dequeue <- new_spinlock_bh!(()) });
+        let mut recent = KVec::with_capacity(RECENT, GFP_KERNEL)?;
+        (0..RECENT).try_for_each(|_| recent.push_within_capacity(None))?;
+        let listener = pin_init!(Self { network, dequeue <- new_spinlock_bh!(recent) });
         Arc::pin_init(listener, GFP_KERNEL)
     }
 }
 
 impl UdpReceiver for Listener {
     fn readable(&self, socket: &Readable<'_>) {
-        let dequeue = self.dequeue.lock();
-        let received = socket.receive();
-        let turn = received
-            .and_then(|(datagrams, ingress)| self.network.dispatch(datagrams, &ingress, false));
-        drop(dequeue);
+        let mut recent = self.dequeue.lock();
+        let turn = socket.receive().and_then(|(datagrams, ingress)| {
+            self.network
+                .dispatch(&mut recent, datagrams, &ingress, false)
+        });
+        drop(recent);
         turn.map(Turn::serve);
     }
 }
@@ -127,13 +137,13 @@ impl Network {
     /// may be given a turn to serve once it holds no lock.
     pub(super) fn dispatch(
         &self,
+        recent: &mut [Option<Recipient>],
         datagrams: Datagrams,
         ingress: &Ingress,
         is_local: bool,
     ) -> Option<Turn> {
         let mut reader = datagrams.reader();
         let total = u16::try_from(reader.count()).ok()?;
-        let (envelope, place, owner) = self.destination(&datagrams, ingress, total.into())?;
         let mut origin = Origin {
             first: 0,
             end: 0,
@@ -145,11 +155,13 @@ impl Network {
             is_checked: false,
             may_have_overtaken: datagrams.may_have_overtaken(ingress),
         };
-        if envelope.destination.is_multicast() {
+        let envelope = Envelope::parse(datagrams.headers());
+        let Some(envelope) = envelope.filter(|plain| !plain.destination.is_multicast()) else {
             origin.end = total;
-            self.dispatch_to_group(&datagrams, origin, &envelope, ingress, &owner.port.reporter);
+            self.dispatch_other(&datagrams, origin, envelope, ingress);
             return None;
-        }
+        };
+        let place = Place::new(origin.namespace, envelope.destination, ingress.ip_interface);
         while origin.end < total {
             let (number, packets) = next_part(&mut reader, &mut origin, total);
             if origin.count() < total.into() {
@@ -157,75 +169,52 @@ impl Network {
                 let shares = share.saturating_mul(origin.count());
                 origin.memory = shares.saturating_add(CLONE_SIZE);
             }
-            let endpoint = number.and_then(|number| self.directory.find_qp(&owner.port, number));
-            let vlan = |qp| self.vlan_at(qp, place, ingress, &owner);
-            let (port, reason) = match endpoint.as_deref().map(|qp| (qp, vlan(qp))) {
-                None | Some((_, Err(Counter::UnknownQp))) => (&owner.port, Counter::UnknownQp),
-                Some((qp, Err(reason))) => (&qp.port, reason),
-                Some((qp, Ok(vlan))) => {
-                    let origin = Origin { vlan, ..origin };
-                    if origin.end == total {
-                        return qp.deliver(Some(datagrams), origin, packets, !is_local);
-                    }
-                    let _ = qp.deliver(datagrams.try_clone(), origin, packets, false);
-                    continue;
-                }
+            let label = Label {
+                number,
+                place,
+                ingress: *ingress,
             };
-            let mut dropped = origin;
-            let _ = self.read(&datagrams, &mut dropped, &owner.port.reporter, |run, _| {
-                port.reporter.add(reason, run.count());
-                Ok(())
-            });
+            let Some(to) = self.recipient(recent, &label, &datagrams, origin) else {
+                continue;
+            };
+            let (qp, vlan) = (&to.qp, to.vlan);
+            let origin = Origin { vlan, ..origin };
+            if origin.end == total {
+                return qp.deliver(Some(datagrams), origin, packets, !is_local);
+            }
+            let _ = qp.deliver(datagrams.try_clone(), origin, packets, false);
         }
         None
     }
 
-    /// Where an skb is bound, and the device that answers for it. `None` if that is none of ours,
-    /// or if its `count` packets have been dropped and counted.
-    #[inline]
-    fn destination(
+    /// Deals with an skb that is for a group, or whose headers are no `envelope`.
+    #[inline(never)]
+    fn dispatch_other(
         &self,
         datagrams: &Datagrams,
+        origin: Origin,
+        envelope: Option<Envelope>,
         ingress: &Ingress,
-        count: u32,
-    ) -> Option<(Envelope, Place, Owner)> {
-        let envelope = Envelope::parse(datagrams.headers());
+    ) {
         let address = envelope.map(|envelope| envelope.destination);
-        let address = address.or_else(|| datagrams.destination())?;
-        let place = Place::new(ingress.namespace, address, ingress.ip_interface);
-        let owner = if address.is_multicast() {
+        let address = address.or_else(|| datagrams.destination());
+        let owner = address.and_then(|address| {
+            if !address.is_multicast() {
+                let place = Place::new(ingress.namespace, address, ingress.ip_interface);
+                return self.owner(place, ingress, origin.count());
+            }
             let is_member =
                 |owner: &Owner| self.groups.members(&owner.port, address).next().is_some();
-            self.directory.listeners(ingress).find(is_member)?
-        } else if let Some(owner) = self.directory.owner(place, Some(ingress)) {
-            owner
-        } else {
-            let owner = self.directory.owner(place, None)?;
-            owner.port.reporter.add(Counter::WrongInterface, count);
-            return None;
+            self.directory.listeners(ingress).find(is_member)
+        });
+        let Some(reporter) = owner.as_ref().map(|owner| &owner.port.reporter) else {
+            return;
         };
-        if envelope.is_none() {
+        match envelope {
+            Some(group) => self.dispatch_to_group(datagrams, origin, &group, ingress, reporter),
             // IPv4 options and IPv6 extension headers are not RoCEv2.
-            owner.port.reporter.add(Counter::Malformed, count);
+            None => reporter.add(Counter::Malformed, origin.count()),
         }
-        Some((envelope?, place, owner))
-    }
-
-    /// The VLAN on which the device of `qp` has the address, or why the packets are not for it.
-    #[inline]
-    fn vlan_at(
-        &self,
-        qp: &Endpoint,
-        place: Place,
-        ingress: &Ingress,
-        owner: &Owner,
-    ) -> Result<Option<u16>, Counter> {
-        if Arc::ptr_eq(&qp.port, &owner.port) {
-            return Ok(owner.vlan);
-        }
-        let own = |ingress| self.directory.as_owner(place, &qp.port, ingress);
-        let reason = || own(None).map_or(Counter::UnknownQp, |_| Counter::WrongInterface);
-        own(Some(ingress)).map(|own| own.vlan).ok_or_else(reason)
     }
 
     /// Checks the packets once, and gives each stretch of good ones to every member.

@@ -8,6 +8,7 @@ mod groups;
 mod intake;
 mod port;
 mod receive;
+mod recipient;
 mod throttle;
 mod transmit;
 

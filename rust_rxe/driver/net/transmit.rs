@@ -4,6 +4,7 @@
 
 use super::{
     directory::Place,
+    recipient::Recipient,
     throttle::Throttle,
     Endpoint,
     KernelCrc,
@@ -144,6 +145,8 @@ pub(crate) struct Egress {
     /// The path of the batch under construction, or else of the last.
     path: Option<Path>,
     route: RouteCache,
+    /// Who took the last batch that stayed in the device.
+    recipient: [Option<Recipient>; 1],
     throttle: Throttle,
 }
 
@@ -164,6 +167,7 @@ impl Egress {
             next_id: random_u32() as u16,
             path: None,
             route: RouteCache::new(network.ports.clone())?,
+            recipient: [None],
             throttle: Throttle::new(&qp.task, qp.is_user, is_reliable)?,
         };
         Ok(KBox::new(egress, GFP_KERNEL_ACCOUNT)?)
@@ -374,8 +378,8 @@ impl<'a> Transmitter<'a> {
                     link: (namespace, interface),
                     is_looped: true,
                 };
-                let datagrams = outgoing.into_received();
-                let _ = egress.network.dispatch(datagrams, &ingress, true);
+                let (recent, datagrams) = (&mut egress.recipient, outgoing.into_received());
+                let _ = egress.network.dispatch(recent, datagrams, &ingress, true);
             }
             Way::Routed => {
                 egress.throttle.charge(&mut outgoing);

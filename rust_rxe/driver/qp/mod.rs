@@ -96,8 +96,9 @@ struct Notifications {
     receive: bool,
 }
 
-/// A queue pair.
+/// A queue pair. Each pass writes its lock and its count, so it has cache lines of its own.
 #[pin_data]
+#[repr(align(64))]
 pub(crate) struct Qp {
     pub(crate) number: Qpn,
     pub(crate) endpoint: Arc<Endpoint>,
@@ -258,6 +259,7 @@ impl Qp {
             Ok(())
         });
         let engine = self.engine.lock().take();
+        self.endpoint.is_gone.store(true, Relaxed);
         self.endpoint.task.stop();
         drop(engine);
         self.send_cq.detach(self.number);

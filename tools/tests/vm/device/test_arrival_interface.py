@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 """A packet is taken only from the interface of the GID that it is for."""
 
+import socket
+
 import pytest
-from harness.packets import UD, Injector, Op, deth, packet, reth
+from harness.packets import ROCE_PORT, UD, Injector, Op, deth, packet, reth
 from harness.process import wait_until
-from harness.verbs import QKEY, Endpoint
+from harness.verbs import GRH_SIZE, QKEY, Endpoint
 from pyverbs import enums as e
 
 from device.conftest import PEER_QPN
@@ -43,6 +45,13 @@ def test_plain_packets_on_another_interface_are_a_counted_drop(network, driver, 
         host.ip(f"neighbour add {tunnel_peer} lladdr {peer.mac} dev upper")
     connection.connect_to(tunnel_peer, PEER_QPN)
 
+    # Neither QP may be remembered as the recipient of whatever comes next.
+    family = socket.AF_INET if version == 4 else socket.AF_INET6
+    with host.entered(), socket.socket(family, socket.SOCK_DGRAM) as local:
+        for end in (datagrams, connection):
+            local.sendto(packet(Op.SEND_ONLY, end.qpn) + bytes(4), (address, ROCE_PORT))
+    wait_until(lambda: device.counter("rx_icrc_errors") == 2, "two packets by an admitted way")
+
     write = reth(connection.address, connection.rkey, 4) + b"data"
     with Injector(peer, host, version) as inject:
         inject.source, inject.destination = tunnel_peer, address
@@ -60,6 +69,31 @@ def test_plain_packets_on_another_interface_are_a_counted_drop(network, driver, 
 
     wait_until(counted, "four drops", timeout=10)
     assert not delivered()
+
+
+@pytest.mark.debug
+def test_an_address_that_has_left_the_device_is_forgotten(network, driver):
+    host, peer = network.pair(driver, None)
+    leaving = "192.0.2.251"
+    host.ip(f"address add {leaving}/32 dev eth0", "link add other up type dummy")
+    gid = f"gids/{host.device.gid_index(leaving)}"
+    end = Endpoint(host, e.IBV_QPT_UD)
+    for _ in range(3):
+        end.post_recv(100)
+
+    def send(address, data):
+        inject.destination = address
+        inject.send(packet(UD + Op.SEND_ONLY, end.qpn, 0, deth(QKEY, PEER_QPN) + data))
+
+    with Injector(peer, host, 4) as inject:
+        send(leaving, bytes(4))
+        end.complete()
+        before = host.device.port(gid)
+        host.ip(f"address delete {leaving}/32 dev eth0", f"address add {leaving}/32 dev other")
+        wait_until(lambda: host.device.port(gid) != before, "the GID to go")
+        send(leaving, bytes(8))
+        send(host.ipv4, bytes(12))
+    assert [done.byte_len for done in end.complete()] == [GRH_SIZE + 12]
 
 
 @both_versions

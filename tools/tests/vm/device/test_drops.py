@@ -89,6 +89,16 @@ def test_damage_counts_as_damage_whatever_the_packet_says(scripted, case):
     assert end.memory[:64] == bytes(64)
 
 
+def test_a_qp_that_has_been_destroyed_is_forgotten(scripted):
+    end = scripted.endpoint()
+    good = scripted.inject.datagram(write(end))
+    scripted.deliver(write(end))
+    end.close()
+    damaged = good[:-1] + bytes([good[-1] ^ 1])
+    for raw, counter in ((damaged, "rx_icrc_errors"), (good, "rx_unknown_qp")):
+        expect_counted(scripted.device, lambda raw=raw: scripted.inject.send_datagram(raw), counter)
+
+
 def test_a_datagram_too_short_for_a_header(scripted):
     expect_counted(scripted.device, lambda: scripted.inject.send(bytes(4)), "rx_malformed")
 
