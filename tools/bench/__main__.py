@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import kernel
 
-from bench.cases import COUNTED, GROUPS
+from bench.cases import COUNTED, GROUPS, TIMED, WATCHED
 from bench.cost import compare_with_snapshot
 from bench.model import Results
 from bench.profile import profiled
@@ -60,7 +60,7 @@ def main() -> None:
     arguments = parse_arguments()
     if arguments.plan:
         print(arguments.module)
-        for kind in (COUNTED, set(GROUPS) - COUNTED):
+        for kind in (COUNTED, WATCHED, TIMED):
             print(*(group for group in arguments.only if group in kind))
         print(arguments.rounds or 5 if MACHINES in arguments.only else "")
         return
@@ -76,7 +76,7 @@ def main() -> None:
                 for case in cases
             ]
         results = Results(describe_machine(arguments.driver))
-        rounds = arguments.rounds or (1 if group in COUNTED else 5)
+        rounds = arguments.rounds or (5 if group in TIMED else 1)
         run_rounds(cases, rounds, results, arguments.output / f"{group}.json")
         # Sampling adds to the count.
         if group in COUNTED and not arguments.profile:

@@ -9,6 +9,7 @@ from bench.cost import life_of, request
 from bench.model import (
     BANDWIDTH,
     C_TO_US,
+    CONTROL,
     INSTRUCTIONS,
     MEDIAN,
     RATE,
@@ -23,6 +24,7 @@ from bench.model import (
     no_worse,
 )
 from bench.objects import objects
+from bench.sharing import DRIVER, shared_lines
 from bench.testbed import Link, Testbed
 from bench.traffic import (
     RESENT,
@@ -40,6 +42,11 @@ SIZES = {"64 B": 64, "4 KiB": 4096, "64 KiB": 1 << 16, "1 MiB": 1 << 20}
 
 def times_c(factor: float) -> tuple[Target, ...]:
     return (Target(BANDWIDTH, factor),)
+
+
+def control(metric: str) -> tuple[Target, ...]:
+    """There have been enough rounds if the C driver is within 10% of itself."""
+    return Target(metric, 0.9, C, CONTROL), Target(metric, 1.1, C, CONTROL, at_most=True)
 
 
 def cost(testbed: Testbed) -> Iterator[Case]:
@@ -84,15 +91,27 @@ def cost(testbed: Testbed) -> Iterator[Case]:
         yield Case(f"NVMe-oF, {job.name}", measure, (US, C, TCP), at_most(share, US))
 
 
+def sharing(testbed: Testbed) -> Iterator[Case]:
+    """The cache lines that eight QPs have in common."""
+    # Each of the two hosts has a lock for taking packets from its socket.
+    only_the_socket = (Target(DRIVER, 2, baseline=None, at_most=True),)
+    for size, in_flight in (("64 B", 1), ("64 KiB", 16)):
+        measure = partial(shared_lines, testbed, SIZES[size], in_flight)
+        yield Case(f"{size} writes and reads", measure, targets=only_the_socket)
+
+
 def core(testbed: Testbed) -> Iterator[Case]:
     """Bandwidth and latency over veth."""
     for verb in ("write", "read", "send"):
-        contenders = EVERYONE if verb == "write" else (US, C)
-        yield Case(f"64 KiB {verb}", Bandwidth(testbed, verb), contenders, times_c(2) + times_c(6))
+        contenders = (*EVERYONE, CONTROL) if verb == "write" else (US, C)
+        targets = times_c(10) + (control(BANDWIDTH) if verb == "write" else ())
+        yield Case(f"64 KiB {verb}", Bandwidth(testbed, verb), contenders, targets)
     for verb in ("write", "read", "send"):
-        halved = () if verb == "read" else (Target(MEDIAN, 0.5, at_most=True),)
-        targets = (no_worse(MEDIAN), *halved, no_worse(TAIL))
-        yield Case(f"64 B {verb} latency", Latency(testbed, verb), targets=targets)
+        contenders = (*EVERYONE, CONTROL) if verb == "send" else (US, C)
+        targets = (Target(MEDIAN, 0.8 if verb == "read" else 0.5, at_most=True), no_worse(TAIL))
+        if verb == "send":
+            targets += (Target(MEDIAN, 1, SIW, at_most=True), *control(MEDIAN))
+        yield Case(f"64 B {verb} latency", Latency(testbed, verb), contenders, targets)
 
 
 def scale(testbed: Testbed) -> Iterator[Case]:
@@ -159,18 +178,21 @@ def speed(testbed: Testbed) -> Iterator[Case]:
     """Other links and loads, and NVMe over Fabrics."""
     write = partial(Bandwidth, testbed, "write")
     with_tcp = (US, C, TCP)
-    yield Case("MTU 9000", write(link=Link(mtu=9000)), with_tcp, times_c(3))
-    yield Case("frame by frame", write(link=Link(frame_by_frame=True)), with_tcp, times_c(2))
-    yield Case("8 QPs", write(qps=8), with_tcp, times_c(4))
+    yield Case("MTU 9000", write(link=Link(mtu=9000)), with_tcp, times_c(4))
+    yield Case("frame by frame", write(link=Link(frame_by_frame=True)), with_tcp, times_c(4))
+    yield Case("8 QPs", write(qps=8), with_tcp, times_c(6))
     yield Case("both directions", write(options=["-b"]), with_tcp, times_c(4))
-    yield Case("one device", write(link=Link(one_device=True)), targets=times_c(6))
-    yield Case("the C driver as the peer", write(), (C, *MIXED), WITH_THE_C_PEER)
+    yield Case("one device", write(link=Link(one_device=True)), targets=times_c(8))
+    no_slower = tuple(Target(BANDWIDTH, 1, C, contender) for contender in MIXED)
+    for verb in ("write", "read"):
+        stream = Bandwidth(testbed, verb)
+        yield Case(f"{verb} with the C driver as the peer", stream, (C, *MIXED), no_slower)
     yield Case("1000 busy QPs", write(qps=1000), (US,), (Target(BANDWIDTH, 0.7, US, US, "8 QPs"),))
-    yield Case("64 B writes", write(size=64), targets=(Target(RATE, 3),))
+    yield Case("64 B writes", write(size=64), targets=(Target(RATE, 5),))
     beside = partial(latency_beside_a_stream, testbed)
     yield Case("64 B latency beside a stream", beside, targets=(no_worse(MEDIAN),))
-    storage = (Target(nvme.SEQUENTIAL, 3), Target(nvme.RANDOM, 1.5))
-    yield Case("NVMe-oF", partial(nvme.nvme, testbed), targets=storage)
+    storage = (Target(nvme.SEQUENTIAL, 4), Target(nvme.RANDOM, 1.5))
+    yield Case("NVMe-oF", partial(nvme.nvme, testbed), with_tcp, storage)
 
 
 def sizes(testbed: Testbed) -> Iterator[Case]:
@@ -186,7 +208,8 @@ def sizes(testbed: Testbed) -> Iterator[Case]:
 
 
 GROUPS: dict[str, Callable[[Testbed], Iterator[Case]]] = {
-    group.__name__: group for group in (cost, core, scale, faults, speed, sizes)
+    group.__name__: group for group in (cost, sharing, core, scale, faults, speed, sizes)
 }
-# The groups that run on the counted clock, in a machine of their own.
-COUNTED = {"cost"}
+# Each of these kinds has a machine of its own: one on the counted clock, one with a plugin.
+COUNTED, WATCHED = {"cost"}, {"sharing"}
+TIMED = set(GROUPS) - COUNTED - WATCHED

@@ -9,6 +9,8 @@ from pathlib import Path
 
 # Who is measured. In a mixed pair the first is the requester.
 US, C, US_TO_C, C_TO_US, SIW, TCP = "rust_rxe", "C", "rust_rxe>C", "C>rust_rxe", "siw", "TCP"
+# The C driver once more, on hosts of its own. Its ratio to the first is the noise of the method.
+CONTROL = "C again"
 
 BANDWIDTH, CPU, RATE = "MiB/s", "CPU s/GiB", "messages/s"
 MEDIAN, TAIL = "median µs", "99% µs"

@@ -9,7 +9,7 @@ from harness.kernel import Module
 from harness.network import Network, Pair
 from harness.process import run
 
-from bench.model import C_TO_US, SIW, TCP, US, US_TO_C, C
+from bench.model import C_TO_US, CONTROL, SIW, TCP, US, US_TO_C, C
 
 SIW_MODULE = Path("/opt/rust_rxe/siw/siw.ko")
 
@@ -42,6 +42,7 @@ class Testbed:
         self.drivers: dict[str, tuple[str | None, str | None]] = {
             US: (our_driver, our_driver),
             C: (kernel.C, kernel.C),
+            CONTROL: (kernel.C, kernel.C),
             US_TO_C: (our_driver, kernel.C),
             C_TO_US: (kernel.C, our_driver),
             SIW: (None, None),
