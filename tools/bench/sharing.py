@@ -54,7 +54,7 @@ def _busy_lines(rows: str) -> Iterator[tuple[str, str]]:
     for row in rows.splitlines():
         address, writes, *instructions = (int(word, 0) for word in row.split())
         if writes >= OFTEN and address >> 30 not in stack_areas:
-            pairs = batched(map(symbols.at, instructions), 2)
+            pairs = batched(map(symbols.at, instructions), 2, strict=True)
             writers = sorted({by if LOCK_OR_COUNT.search(name) else name for name, by in pairs})
             yield _owner(writers), f"{writes / REQUESTS:.1f} writes a request: {', '.join(writers)}"
 

@@ -86,6 +86,11 @@ HELPER(void, skb_dst_set_noref, struct sk_buff *skb, struct dst_entry *dst)
 	skb_dst_set_noref(skb, dst);
 }
 
+HELPER(bool, skb_dst_force, struct sk_buff *skb)
+{
+	return skb_dst_force(skb);
+}
+
 HELPER(int, skb_iif, const struct sk_buff *skb)
 {
 	return skb->skb_iif;

@@ -18,6 +18,11 @@ HELPER(struct dst_entry *, dst_check, struct dst_entry *dst, u32 cookie)
 	return dst_check(dst, cookie);
 }
 
+HELPER(struct xfrm_state *, dst_xfrm, const struct dst_entry *dst)
+{
+	return dst_xfrm(dst);
+}
+
 HELPER(struct net_device *, dst_dev_rcu, const struct dst_entry *dst)
 {
 	return dst_dev_rcu(dst);

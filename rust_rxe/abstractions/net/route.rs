@@ -150,9 +150,13 @@ impl Route {
         let skb = batch.skb;
         // All flows to one peer share a route, and so its count of references.
         // SAFETY: We own the buffer, which has no route yet. It leaves our hands in this RCU
-        // section, and whoever keeps its route for longer takes a reference, as for TCP's.
+        // section, and whoever keeps its route for longer takes a reference, as for TCP's. Only
+        // IPsec's IP-TFS does not, so we take that one, which ours keeps from failing.
         unsafe {
             bindings::skb_dst_set_noref(skb.as_raw(), self.dst.as_ptr());
+            if !bindings::dst_xfrm(self.dst.as_ptr()).is_null() {
+                bindings::skb_dst_force(skb.as_raw());
+            }
             bindings::skb_set_dev(skb.as_raw(), device.as_raw());
             bindings::skb_set_sender_cpu(skb.as_raw(), self.sender.as_u32());
         }

@@ -91,7 +91,7 @@ pub(crate) struct Endpoint {
     /// Only a kernel consumer can be writing memory back, and may use the reserves.
     pub(crate) is_user: bool,
     /// It has been destroyed, so that its number may name another.
-    pub(crate) is_gone: Atomic<bool>,
+    pub(crate) is_gone: AtomicFlag,
 }
 
 /// An address, a device's serial number, and the index in its GID table.

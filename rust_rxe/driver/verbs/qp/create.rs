@@ -177,7 +177,7 @@ impl QpObject {
             port: device.port.clone(),
             task: Task::new(stack.queues.clone(), waiting, is_reliable)?,
             is_user: user.is_some(),
-            is_gone: Atomic::new(false),
+            is_gone: AtomicFlag::new(false),
         };
         let qp = Qp::new(Parts {
             number,

@@ -4,7 +4,7 @@
 import socket
 
 import pytest
-from harness.packets import ROCE_PORT, UD, Injector, Op, deth, packet, reth
+from harness.packets import ROCE_PORT, UD, Capture, Injector, Op, deth, packet, reth
 from harness.process import wait_until
 from harness.verbs import GRH_SIZE, QKEY, Endpoint
 from pyverbs import enums as e
@@ -94,6 +94,23 @@ def test_an_address_that_has_left_the_device_is_forgotten(network, driver):
         send(leaving, bytes(8))
         send(host.ipv4, bytes(12))
     assert [done.byte_len for done in end.complete()] == [GRH_SIZE + 12]
+
+
+@both_versions
+def test_a_route_through_ipsec(network, driver, version):
+    pair = network.pair(driver, driver)
+    a, b = (host.address(version) for host in pair)
+    key = f"aead rfc4106(gcm(aes)) 0x{'5a' * 20} 128"
+    for host, own in zip(pair, (a, b), strict=True):
+        for source, destination in ((a, b), (b, a)):
+            ends = f"src {source} dst {destination}"
+            host.ip(
+                f"xfrm state add {ends} proto esp spi 0x100 {key}",
+                f"xfrm policy add {ends} dir {'out' if source == own else 'in'} tmpl proto esp",
+            )
+    with Capture(pair.a) as wire:
+        exchange(*(Endpoint(host, version=version) for host in pair))
+    assert not wire.sent()
 
 
 @both_versions
