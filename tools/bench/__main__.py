@@ -59,10 +59,11 @@ def describe_machine(driver: str) -> dict[str, str]:
 def main() -> None:
     arguments = parse_arguments()
     if arguments.plan:
-        print(arguments.module)
         for kind in (COUNTED, WATCHED, TIMED):
-            print(*(group for group in arguments.only if group in kind))
-        print(arguments.rounds or 5 if MACHINES in arguments.only else "")
+            print(*(group for group in arguments.only if group in kind), end="|")
+        print(
+            arguments.rounds or 5 if MACHINES in arguments.only else "", arguments.module, sep="|"
+        )
         return
     kernel.require_virtual_machine()
     testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)
