@@ -57,8 +57,10 @@ def cost(testbed: Testbed) -> Iterator[Case]:
 
     def case(name: str, link: Link, verb: str, size: int, in_flight: int, share: float) -> Case:
         measure = partial(request, testbed, link, verb, size, in_flight)
+        is_bulk = (verb, size) == ("write", 1 << 16) and link in (Link(), Link(frame_by_frame=True))
+        contenders = (US, C, TCP) if is_bulk else (US, C)
         # QEMU's own threads decide how an emulated card batches.
-        return Case(name, measure, targets=at_most(share, US), steady=link.card is None)
+        return Case(name, measure, contenders, at_most(share, US), steady=link.card is None)
 
     veth, verbs = Link(), ("write", "read", "send")
     for size, in_flight, share in (("64 KiB", 16, 1 / 7), ("4 KiB", 32, 1 / 3), ("64 B", 64, 0.4)):

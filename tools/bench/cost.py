@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from harness import process
+from harness import process, programs
 
 from bench.model import INSTRUCTIONS, TCP, US, C, Case, Results, Sample
 from bench.rounds import run_rounds
@@ -28,9 +28,19 @@ def _count(program: str, testbed: Testbed, link: Link, contender: str, *words: o
     return {INSTRUCTIONS: float(process.run(PROGRAMS / program, *a, *b, *words).output) / 1000}
 
 
+def _tcp_write(testbed: Testbed, link: Link, size: int) -> Sample:
+    pair, port = testbed.pair(TCP, link), programs.new_port()
+    client = ["iperf3", "-c", pair.b.ipv4, "-p", port, "-J", "-l", size, "-n", "128M", "-i", "0.1"]
+    started = programs.start_both(pair.a, client, pair.b, ["iperf3", "-s1", "-p", port], port)
+    received = json.loads(programs.finish_both(started, 60)[0])["end"]["sum_received"]
+    return {INSTRUCTIONS: 8e6 * size / received["bits_per_second"]}
+
+
 def request(
     testbed: Testbed, link: Link, verb: str, size: int, in_flight: int, contender: str
 ) -> Sample:
+    if contender == TCP:
+        return _tcp_write(testbed, link, size)
     count = min(2048, (8 << 20) // size)
     return _count("bench_requests", testbed, link, contender, verb, size, in_flight, count)
 
