@@ -21,7 +21,7 @@ FOLDER = PROGRAMS.parent / "bench"
 REQUESTS = 128
 # The data path writes a line at least once in a pass.
 OFTEN = REQUESTS // 8
-STACK = re.compile(r"^(\w+)-.* (?:copy_process|dup_task_struct)", re.MULTILINE)
+VMALLOC_START = re.compile(r"^(\w+)-", re.MULTILINE)
 SOCKET_FUNCTION = re.compile(r"udp|^_*(sk|sock)_")
 DRIVER_FUNCTION = re.compile(r"\[(rust|rdma)_rxe\]$")
 # What these write is their caller's.
@@ -33,6 +33,8 @@ class Symbols:
 
     def __init__(self) -> None:
         self._rows = sorted(Path("/proc/kallsyms").read_text().splitlines())
+        # Modules are above this, and their data counts.
+        self.lowest = int(next(row for row in self._rows if row.endswith(" _text")).split()[0], 16)
 
     def at(self, address: int) -> str:
         row = self._rows[bisect_right(self._rows, f"{address:016x}~") - 1]
@@ -48,9 +50,10 @@ def _owner(writers: list[str]) -> str:
 def _busy_lines(rows: str) -> Iterator[tuple[str, str]]:
     """The owner and a description of each."""
     symbols = Symbols()
-    # The workers of one turn inherit the stacks of the last, which have been freed since.
-    stacks = STACK.findall(Path("/proc/vmallocinfo").read_text())
-    stack_areas = {int(start, 0) >> 30 for start in stacks}
+    # Stacks are in the vmalloc area, and the workers of one turn inherit those of the last.
+    Path("/proc/sys/kernel/kptr_restrict").write_text("1")  # Or the addresses are hashed.
+    starts = VMALLOC_START.findall(Path("/proc/vmallocinfo").read_text())
+    stack_areas = {int(start, 0) >> 30 for start in starts if int(start, 0) < symbols.lowest}
     for row in rows.splitlines():
         address, writes, *instructions = (int(word, 0) for word in row.split())
         if writes >= OFTEN and address >> 30 not in stack_areas:
