@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The monotonic clock, a timer that can be moved cheaply, and a limit on log lines.
+//! Clocks, a timer that can be moved cheaply, and a limit on log lines.
 
 use super::{
     bindings,
@@ -17,6 +17,18 @@ pub(crate) fn now() -> u64 {
     // SAFETY: The function has no requirements.
     // CAST: The clock counts up from zero.
     unsafe { bindings::ktime_get() as u64 }
+}
+
+/// Nanoseconds on the clock that tells the time of day, which can jump.
+pub(crate) fn time_of_day() -> u64 {
+    let mut time = bindings::timespec64::default();
+    // SAFETY: `time` is writable.
+    unsafe { bindings::ktime_get_real_ts64(&mut time) };
+    // CAST: The kernel refuses a time before 1970.
+    let (seconds, nanoseconds) = (time.tv_sec as u64, time.tv_nsec as u64);
+    seconds
+        .wrapping_mul(1_000_000_000)
+        .wrapping_add(nanoseconds)
 }
 
 /// The target of a [`Timer`].

@@ -80,6 +80,13 @@ impl Attributes {
         self.timeout_ns()
             .map_or(wait, |timeout| wait.min(timeout >> 1))
     }
+
+    /// `wait`, cut short if need be so that it leaves most of the retries.
+    pub(super) fn before_failure(&self, wait: u64) -> u64 {
+        let tries = u64::from(self.retry_count).saturating_add(1);
+        self.timeout_ns()
+            .map_or(wait, |timeout| wait.min(timeout.saturating_mul(tries) >> 1))
+    }
 }
 
 /// How a queue pair is doing.

@@ -12,7 +12,8 @@ use super::{
     ReplySlot,
     SendSlot,
     Sender,
-    TransmitError, //
+    TransmitError,
+    Tuning, //
 };
 use crate::wire::{
     Header,
@@ -31,6 +32,8 @@ use crate::wire::{
 pub(super) enum Stop {
     /// The pass has used its budget.
     Budget,
+    /// The pace does not allow it yet. There is a deadline for that.
+    Paced,
     /// The host has no buffer.
     Full,
     /// Earlier packets have yet to leave. The host will call again.
@@ -65,6 +68,7 @@ impl Sent {
 pub(super) struct Context<'a, H> {
     pub(super) host: &'a mut H,
     pub(super) attributes: &'a Attributes,
+    pub(super) tuning: &'a Tuning,
     pub(super) sends: &'a mut [SendSlot],
     pub(super) replies: &'a mut [ReplySlot],
     pub(super) resent: &'a mut u64,

@@ -109,7 +109,7 @@ counters! {
     NoRoute = c"tx_no_route" is drop,
     /// Request and response packets sent again, probes included.
     ResentPackets = c"tx_resent_packets",
-    /// Times that a requester probed a silent peer, ahead of its timeout.
+    /// Times that a requester probed a silent peer, between its timeouts.
     Probes = c"tx_probes",
     /// Packets received with the ECN mark "congestion experienced".
     EcnMarked = c"rx_ecn_marked",

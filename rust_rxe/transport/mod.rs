@@ -2,7 +2,7 @@
 
 //! The RC, UC and UD transport services, with loss recovery and congestion control.
 //!
-//! This layer does no I/O, takes no lock, allocates nothing and reads no clock. Packets and the
+//! This layer does no I/O, takes no lock, has no allocator and reads no clock. Packets and the
 //! time come in through [`QueuePair`], and all else happens through [`Queues`], [`Memory`], [`Link`]
 //! and [`Observer`]. It uses only `core`, so the same files run in the kernel and in
 //! the host's simulator.
@@ -14,11 +14,14 @@ mod context;
 mod counter;
 mod failure;
 mod host;
+mod pacer;
 mod ping_pong;
 mod queue_pair;
 mod requester;
 mod responder;
+mod tables;
 mod time;
+mod tuning;
 mod work;
 
 pub use self::{
@@ -50,12 +53,13 @@ pub use self::{
         Arrival,
         Progress,
         QueuePair,
-        Stalled,
-        Tables, //
+        Stalled, //
     },
     requester::SendSlot,
     responder::ReplySlot,
+    tables::Tables,
     time::Instant,
+    tuning::Tuning,
     work::{
         Bind,
         Event,

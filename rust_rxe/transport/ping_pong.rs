@@ -18,7 +18,7 @@ const PROMPT_RTTS: u64 = 4;
 /// The longest wait, in round trips. A shorter one would keep the host busy with its timer.
 const WAIT_RTTS: u64 = 16;
 
-/// The longest wait on any path: half of the least that a requester waits before it probes.
+/// The longest wait on any path: far less than a requester waits before it probes a clean one.
 const MAX_WAIT: u64 = 500 * MICROSECOND;
 
 /// The prompt answers that pay for one needless wait. They take some thirty times as long.

@@ -21,12 +21,12 @@ use super::{
     Host,
     Instant,
     Payload,
-    ReplySlot,
-    SendSlot,
     Sender,
     State,
     Statistics,
-    Stream, //
+    Stream,
+    Tables,
+    Tuning, //
 };
 use crate::wire::{
     Header,
@@ -37,13 +37,7 @@ use crate::wire::{
     Service,
     DEFAULT_PKEY, //
 };
-use core::{
-    mem,
-    ops::DerefMut, //
-};
-
-/// How long transmission rests after the host had no room for a packet.
-const PAUSE: u64 = 200 * MICROSECOND;
+use core::mem;
 
 /// The least time between two CNPs.
 const CNP_INTERVAL: u64 = 50 * MICROSECOND;
@@ -53,14 +47,6 @@ const RELEASE_BUDGET: u32 = 64;
 
 /// The bit of a P_Key that tells full members from limited ones. We admit both.
 const FULL_MEMBER: u16 = 0x8000;
-
-/// The memory that the host lends to a queue pair.
-pub trait Tables {
-    /// The send requests in progress: 1 to 256 slots.
-    type Sends: DerefMut<Target = [SendSlot]>;
-    /// The peer's latest READ, atomic and FLUSH requests: [`ReplySlot::count_for`] slots.
-    type Replies: DerefMut<Target = [ReplySlot]>;
-}
 
 /// What the network says of a run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -97,10 +83,11 @@ pub struct QueuePair<T: Tables> {
     number: Qpn,
     state: State,
     attributes: Attributes,
+    tuning: Tuning,
     sends: T::Sends,
     replies: T::Replies,
-    requester: Requester,
-    responder: Responder,
+    requester: Requester<T>,
+    responder: Responder<T>,
     session: Session,
 }
 
@@ -122,16 +109,23 @@ struct Session {
 
 impl<T: Tables> QueuePair<T> {
     /// A queue pair in the reset state.
-    pub fn new(service: Service, number: Qpn, sends: T::Sends, replies: T::Replies) -> Self {
+    pub fn new(
+        service: Service,
+        number: Qpn,
+        tuning: Tuning,
+        sends: T::Sends,
+        replies: T::Replies,
+    ) -> Self {
         Self {
             service,
             number,
             state: State::Reset,
             attributes: Attributes::default(),
+            tuning,
             sends,
             replies,
-            requester: Requester::default(),
-            responder: Responder::default(),
+            requester: Requester::new(&tuning),
+            responder: Responder::new(),
             session: Session::default(),
         }
     }
@@ -200,8 +194,8 @@ impl<T: Tables> QueuePair<T> {
             State::Reset => {
                 host.discard_held(Stream::Requests);
                 host.discard_held(Stream::Responses);
-                self.requester = Requester::default();
-                self.responder = Responder::default();
+                self.requester = Requester::new(&self.tuning);
+                self.responder = Responder::new();
                 self.session = Session::default();
             }
             State::Error => self.enter_error(host),
@@ -288,8 +282,8 @@ impl<T: Tables> QueuePair<T> {
         if header.code.is_response() {
             taken = requester.receive(run, &mut cx);
             if arrival.is_congested {
-                // Only the requester can slow a READ.
-                requester.congested();
+                // It asks for less, so a CNP would slow the responses twice.
+                requester.marked(cx.tuning);
             }
             self.check_requester(host);
         } else {
@@ -298,7 +292,7 @@ impl<T: Tables> QueuePair<T> {
 
         if arrival.is_congested {
             host.add(Counter::EcnMarked, taken);
-            if connected && now >= self.session.next_cnp {
+            if connected && !header.code.is_response() && now >= self.session.next_cnp {
                 self.session.cnp_owed = true;
                 self.session.next_cnp = now.plus(CNP_INTERVAL);
             }
@@ -318,15 +312,15 @@ impl<T: Tables> QueuePair<T> {
         let mut budget = budget;
         let mut stop = None;
         if self.state != State::Error {
-            self.requester.expire(now, &self.attributes, host);
-            let (_, responder, mut cx) = self.split(now, budget, host);
+            let (requester, responder, mut cx) = self.split(now, budget, host);
+            requester.expire(&mut cx);
             responder.expire(&mut cx);
         }
         if self.session.paused_until.is_none() {
             stop = self.transmit(now, &mut budget, host).err();
         }
         if stop == Some(Stop::Full) {
-            self.session.paused_until = Some(now.plus(PAUSE));
+            self.pause(now);
         }
         if !self.requester.is_in_order() {
             self.fail(
@@ -364,9 +358,13 @@ impl<T: Tables> QueuePair<T> {
     /// Notes that a local queue refused some of the last batch.
     pub fn transmit_dropped(&mut self, now: Instant) {
         if !matches!(self.state, State::Reset | State::Init | State::Error) {
-            self.requester.dropped(now);
-            self.session.paused_until = Some(now.plus(PAUSE));
+            self.requester.dropped(now, &self.attributes, &self.tuning);
+            self.pause(now);
         }
+    }
+
+    fn pause(&mut self, now: Instant) {
+        self.session.paused_until = Some(now.plus(self.tuning.pause()));
     }
 
     fn split<'a, H>(
@@ -374,10 +372,11 @@ impl<T: Tables> QueuePair<T> {
         now: Instant,
         budget: u32,
         host: &'a mut H,
-    ) -> (&'a mut Requester, &'a mut Responder, Context<'a, H>) {
+    ) -> (&'a mut Requester<T>, &'a mut Responder<T>, Context<'a, H>) {
         let cx = Context {
             host,
             attributes: &self.attributes,
+            tuning: &self.tuning,
             sends: &mut self.sends,
             replies: &mut self.replies,
             resent: &mut self.session.resent,
@@ -412,9 +411,12 @@ impl<T: Tables> QueuePair<T> {
 
     fn slow_down(&mut self, now: Instant) {
         match self.service {
-            Service::Reliable => self.requester.congested(),
+            Service::Reliable => {
+                self.requester.congested(&self.tuning);
+                self.responder.congested(now);
+            }
             // Without acknowledgements there is no window to shrink.
-            _ => self.session.paused_until = Some(now.plus(PAUSE)),
+            _ => self.pause(now),
         }
     }
 
@@ -451,7 +453,10 @@ impl<T: Tables> QueuePair<T> {
                 (true, State::SendQueueDrain) => requester.pass(false, &mut cx),
                 (true, _) => Ok(()),
             };
-            result = result.and(turn);
+            // A brake has a deadline of its own, and must not hide why the other side stopped.
+            if turn != Err(Stop::Paced) {
+                result = result.and(turn);
+            }
             // The host fetches one page at a time, but the other side may not need any.
             if matches!(turn, Err(Stop::Budget | Stop::Full)) {
                 result = turn;

@@ -61,6 +61,11 @@ pub(crate) struct Tables;
 impl transport::Tables for Tables {
     type Sends = KVVec<SendSlot>;
     type Replies = KVVec<ReplySlot>;
+    type Spare<E> = KVec<E>;
+
+    fn spare<E: Clone + Default>(len: usize) -> Option<KVec<E>> {
+        KVec::from_elem(E::default(), len, GFP_ATOMIC | __GFP_NOWARN).ok()
+    }
 }
 
 /// What the owner of a QP works on.

@@ -14,13 +14,16 @@ use crate::driver::{
         Share, //
     }, //
 };
-use crate::transport::Stream;
+use crate::transport::{
+    Stream,
+    Tuning, //
+};
 use crate::wire::Psn;
 use kernel::alloc::Flags;
 
-/// The most packets of one stream. It is above the transport's largest window.
-const MAX_PACKETS: usize = 1024;
-/// The most memory that those of a QP may tie up: as many jumbo frames.
+/// The most packets of one stream.
+const MAX_PACKETS: usize = Tuning::LINUX.hold as usize;
+/// The most memory that those of a QP may tie up. At MTU 4096 that can be as few as 2,048.
 const MAX_MEMORY: u32 = 16 << 20;
 
 /// The pages of a shorter skb can be many times what its `truesize` says.
@@ -132,6 +135,12 @@ impl Held {
         packets.insert(RBTreeNode::new(psn.get(), held, atomic()).ok()?);
         *count = count.wrapping_add(1);
         Some(())
+    }
+
+    /// Whether the packet held under `psn` has just these bytes.
+    pub(super) fn has(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
+        let held = self.of(stream).0.get(&psn.get());
+        held.is_some_and(|held| held.as_ref() == packet)
     }
 
     pub(super) fn release(&mut self, stream: Stream, psn: Psn) -> Option<HeldPacket> {

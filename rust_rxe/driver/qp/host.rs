@@ -263,6 +263,10 @@ impl Queues for Host<'_, '_> {
 
     fn hold(&mut self, stream: Stream, psn: Psn, packet: &[u8]) -> bool {
         let held = &mut self.pass.resources.held;
+        // There may be no room for another copy, and `rdma_rxe` may not send a third.
+        if held.has(stream, psn, packet) {
+            return true;
+        }
         held.release(stream, psn);
         let likely = self.in_hand.as_mut().map(|in_hand| {
             let place_in_run = psn.since(in_hand.run.first.header.psn) as usize;

@@ -55,14 +55,16 @@ use crate::abstractions::{
         Access,
         QpEvents,
         QpState, //
-    }, //
+    },
+    time, //
 };
 use crate::driver::prelude::*;
 use crate::transport::{
     QueuePair,
     SendSlot,
     Service,
-    State, //
+    State,
+    Tuning, //
 };
 use crate::wire::Qpn;
 use core::mem::MaybeUninit;
@@ -197,8 +199,13 @@ impl Qp {
         resources: Resources,
         egress: KBox<Egress>,
     ) -> KBox<Engine> {
+        let tuning = Tuning {
+            // CAST: Only the low bits are used.
+            clock_offset: time::time_of_day().wrapping_sub(time::now()) as u32,
+            ..Tuning::LINUX
+        };
         let engine = Engine {
-            protocol: QueuePair::new(service, number, slots, KVVec::new()),
+            protocol: QueuePair::new(service, number, tuning, slots, KVVec::new()),
             resources,
             egress,
             is_faulting: false,

@@ -14,7 +14,7 @@ use crate::driver::{
 };
 use crate::transport::Counter;
 
-/// The most memory that one inbox may tie up. It is above the transport's largest window.
+/// The most memory that one inbox may tie up. It is above what a sender lets queue up.
 const MAX_MEMORY: u32 = 8 << 20;
 /// What an inbox that is not stalled may have whatever the others do: a pass's worth.
 const ALLOWANCE: u32 = 256 << 10;

@@ -9,41 +9,48 @@
 //!                  acked <= cursor   <= sent
 //! ```
 
+mod congestion;
 mod peer;
 mod queue;
 mod recovery;
 mod request;
 mod response;
 mod rtt;
+mod scoreboard;
 mod send;
 mod sequence;
+mod splits;
 mod timers;
-mod window;
 
 pub use self::queue::SendSlot;
 
 use self::{
+    congestion::{
+        Congestion,
+        Signal, //
+    },
     peer::Peer,
     queue::Queue,
     recovery::Recovery,
     rtt::Rtt,
-    sequence::{
-        Marks,
-        Sequence, //
-    },
-    timers::Timers,
-    window::Window, //
+    scoreboard::Scoreboard,
+    sequence::Sequence,
+    splits::Splits,
+    timers::Timers, //
 };
 use super::{
     context::{
         Context,
         Stop, //
     },
+    time::earliest,
     Failure,
     Host,
     Instant,
     Sender,
-    Status, //
+    Status,
+    Tables,
+    Tuning, //
 };
 use crate::wire::{
     Psn,
@@ -60,8 +67,7 @@ struct Cursor {
     at: Sequence,
 }
 
-#[derive(Default)]
-pub(super) struct Requester {
+pub(super) struct Requester<T: Tables> {
     queue: Queue,
     cursor: Cursor,
     /// All before this is done: acknowledged, or answered and placed.
@@ -72,22 +78,43 @@ pub(super) struct Requester {
     sent: Sequence,
     /// The end of the latest packet that asked for an answer.
     asked: Sequence,
-    /// The last PSN of each outstanding request packet that needs a reply.
-    reply_ends: Marks,
-    /// How many of those there are.
+    /// The outstanding request packets that need a reply.
     replies_due: u8,
-    /// The responses that the host holds for us.
-    held: Marks,
+    splits: Splits,
+    /// The last split that `acked` has passed.
+    part_start: Sequence,
+    scoreboard: Scoreboard<T>,
     /// It has met an absent page, so the silence may be its own doing.
     needs_page: bool,
     peer: Peer,
-    window: Window,
+    congestion: Congestion,
     rtt: Rtt,
     recovery: Recovery,
     timers: Timers,
 }
 
-impl Requester {
+impl<T: Tables> Requester<T> {
+    pub(super) fn new(tuning: &Tuning) -> Self {
+        Self {
+            queue: Queue::default(),
+            cursor: Cursor::default(),
+            acked: Sequence::default(),
+            executed: Sequence::default(),
+            sent: Sequence::default(),
+            asked: Sequence::default(),
+            replies_due: 0,
+            splits: Splits::default(),
+            part_start: Sequence::default(),
+            scoreboard: Scoreboard::new(),
+            needs_page: false,
+            peer: Peer::default(),
+            congestion: Congestion::new(tuning),
+            rtt: Rtt::default(),
+            recovery: Recovery::default(),
+            timers: Timers::default(),
+        }
+    }
+
     pub(super) fn psn(&self) -> Psn {
         self.sent.psn()
     }
@@ -97,11 +124,12 @@ impl Requester {
             // Later than every sequence number so far, so that none of those seems to lie ahead.
             let first = self.sent.max(Sequence::new(psn));
             self.restart_at(first.plus(psn.since(first.psn())));
+            self.recovery = Recovery::new(self.sent);
         }
     }
 
     pub(super) fn window(&self) -> u32 {
-        self.window.limit()
+        self.congestion.limit()
     }
 
     pub(super) fn rtt(&self) -> u64 {
@@ -113,7 +141,11 @@ impl Requester {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.timers.deadline()
+        let waits = earliest(
+            self.congestion.deadline(),
+            self.recovery.reordering.deadline(),
+        );
+        earliest(self.timers.deadline(), waits)
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -135,9 +167,14 @@ impl Requester {
         self.queue.failure()
     }
 
-    /// Slows down for a congestion mark.
-    pub(super) fn congested(&mut self) {
-        self.window.shrink(self.acked, self.sent);
+    /// Slows down for a CNP, which is about a packet that has yet to be acknowledged.
+    pub(super) fn congested(&mut self, tuning: &Tuning) {
+        self.heed(Signal::Mark, self.executed, tuning);
+    }
+
+    /// Slows down for a mark on the response that has just been taken.
+    pub(super) fn marked(&mut self, tuning: &Tuning) {
+        self.heed(Signal::Mark, self.executed.previous(), tuning);
     }
 
     /// Sends what may be sent. New requests begin only if `open`.
@@ -153,11 +190,14 @@ impl Requester {
         if self.timers.is_waiting() || self.failure().is_some() {
             return placed;
         }
+        let mut asked = Ok(());
         if placed.is_ok() {
             self.look_for_loss(cx);
+            asked = self.ask_again(cx);
         }
-        let sent = self
-            .resend(cx)
+        let sent = asked
+            .and_then(|()| self.send_probe(cx))
+            .and_then(|()| self.resend(cx))
             .and_then(|()| self.send(open, cx))
             .and_then(|()| self.ask_before_failure(cx));
         self.needs_page |= sent == Err(Stop::Absent);
@@ -189,13 +229,13 @@ impl Requester {
         self.rewind();
     }
 
-    /// Moves the cursor to the oldest packet that is not done.
+    /// Moves the cursor to the oldest packet that the peer has not executed.
     fn rewind(&mut self) {
         self.cursor = Cursor {
             index: 0,
             first: self.queue.first(),
-            at: self.acked,
+            at: self.executed,
         };
-        self.asked = self.acked;
+        self.asked = self.executed;
     }
 }

@@ -8,6 +8,9 @@ use super::sequence::Sequence;
 /// as well be dead.
 const MAX_STRETCH: u32 = 1 << 14;
 
+/// The longest run of go-back-N recoveries between two tries of a selective one, as a power of two.
+const MAX_MISSES: u8 = 5;
+
 /// Which packets the peer acknowledges.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Acks {
@@ -26,9 +29,16 @@ pub(super) struct Peer {
     /// It has answered a repeated READ that stopped short of the end of the first.
     pub(super) repeats_parts: bool,
     acks: Acks,
+    /// The last selective repair found it holding what followed.
+    holds: bool,
+    /// The selective repairs in a row that found it holding nothing.
+    misses: u8,
+    /// The losses to recover by going back, before the next selective try.
+    go_backs: u8,
     /// The PSNs of the oldest message that may be outstanding, while `acks` is unknown.
     stretch: u32,
-    /// An ACK of less than this may answer a duplicate, which says nothing about `acks`.
+    /// An ACK of just this may answer a duplicate, which says nothing about `acks`. One of less
+    /// shows a loss, which is the likelier cause of the silence.
     duplicates_end: Sequence,
 }
 
@@ -41,7 +51,41 @@ impl Peer {
     /// Whether it is no use to send only the missing packet again. Nothing is held behind a
     /// connection's first packet, at either end.
     pub(super) fn needs_go_back(&self) -> bool {
-        !self.has_answered || self.acks == Acks::WholeMessages
+        !self.has_answered || self.acks == Acks::WholeMessages || self.go_backs > 0
+    }
+
+    /// The same, for a loss that is now being repaired.
+    pub(super) fn takes_go_back(&mut self) -> bool {
+        let goes_back = self.needs_go_back();
+        self.go_backs = self.go_backs.saturating_sub(1);
+        goes_back
+    }
+
+    pub(super) fn holds(&self) -> bool {
+        self.holds
+    }
+
+    pub(super) fn has_missed(&self) -> bool {
+        self.misses > 0
+    }
+
+    pub(super) fn note_held(&mut self) {
+        (self.holds, self.misses) = (true, 0);
+    }
+
+    /// Notes that the answer to a selective repair covered only what was sent again.
+    pub(super) fn note_held_nothing(&mut self) {
+        self.holds = false;
+        self.misses = self.misses.saturating_add(1).min(MAX_MISSES);
+        // Once may be a lost tail.
+        if self.misses > 1 {
+            self.go_backs = 1 << self.misses;
+        }
+    }
+
+    /// Whether it is known to say nothing before the end of a message.
+    pub(super) fn acks_whole_messages(&self) -> bool {
+        self.acks == Acks::WholeMessages
     }
 
     /// Whether the oldest message may go on past a full window, with `outstanding` PSNs sent.
@@ -63,6 +107,15 @@ impl Peer {
         self.acks == Acks::Unknown && outstanding < MAX_STRETCH
     }
 
+    /// Whether it is known, or taken for now, to say nothing before the end of a message.
+    pub(super) fn may_await_message(&self) -> bool {
+        self.acks_whole_messages() || self.acks == Acks::Unknown && self.is_stretched()
+    }
+
+    pub(super) fn is_stretched(&self) -> bool {
+        self.stretch > 0
+    }
+
     /// Lets the window rule again, until the next silence.
     pub(super) fn end_stretch(&mut self) {
         self.stretch = 0;
@@ -75,7 +128,7 @@ impl Peer {
 
     /// Learns from an ACK of all before `end`.
     pub(super) fn note_ack(&mut self, end: Sequence, ends_message: bool) {
-        if !ends_message && end > self.duplicates_end {
+        if !ends_message && end != self.duplicates_end {
             self.acks = Acks::OnRequest;
         } else if ends_message && self.acks == Acks::Unknown && self.stretch > 0 {
             self.acks = Acks::WholeMessages;

@@ -4,6 +4,7 @@
 
 use super::{
     queue::Entry,
+    scoreboard::Scoreboard,
     sequence::Sequence,
     timers::Timers,
     Requester, //
@@ -17,10 +18,10 @@ use crate::transport::{
     Counter,
     Failure,
     Host,
-    Instant,
     MemoryError,
     Status,
     Stream,
+    Tables,
     Target, //
 };
 use crate::wire::{
@@ -34,7 +35,7 @@ use crate::wire::{
 
 const NOT_DUE: Failure = Failure::Invariant("a reply that is placed was due");
 
-impl Requester {
+impl<T: Tables> Requester<T> {
     /// Returns how many packets of `run` it has taken.
     #[inline]
     pub(in crate::transport) fn receive(
@@ -50,19 +51,10 @@ impl Requester {
         let is_nak = is_acknowledge && header.syndrome == Syndrome::Sequence;
         if sequence >= self.sent.plus(is_nak.into()) {
             self.receive_unexpected(header, cx);
-        } else if self.held.contains(sequence) {
-            // The held copy may be the one that is left from an earlier connection.
-            let entry = self.queue.find(sequence, cx);
-            if entry.is_some_and(|entry| answers(packet, &entry, sequence, cx)) {
-                self.hold(packet, sequence, cx);
-            }
-            if self.recovery.asked_for_held() {
-                cx.host.count(Counter::UnexpectedResponse);
-            } else {
-                self.receive_unexpected(header, cx);
-            }
         } else if is_acknowledge {
             self.receive_acknowledgement(header, sequence, cx);
+        } else if sequence < self.executed && self.scoreboard.gap_end(sequence).is_none() {
+            self.receive_held(packet, sequence, cx);
         } else {
             taken = self.receive_reply(run, sequence, cx);
         }
@@ -74,10 +66,39 @@ impl Requester {
         cx.host.count(Counter::UnexpectedResponse);
         if header.code.kind() == Kind::ReadResponse {
             // The peer is busy with what was asked for twice. Asking again adds to that.
-            let probe_timeout = self.probe_timeout();
-            self.timers.put_off_probe(cx.now, probe_timeout);
-            self.timers.put_off_timeout(cx.now, cx.attributes);
+            self.note_duplicate();
+            self.put_off_timers(cx);
+        } else if !self.is_lossy() {
+            self.note_duplicate();
         }
+    }
+
+    /// Takes another copy of a response that is held.
+    #[cold]
+    fn receive_held(
+        &mut self,
+        packet: &Packet<'_>,
+        sequence: Sequence,
+        cx: &mut Context<'_, impl Host>,
+    ) {
+        // The held copy may be the one that is left from an earlier connection.
+        let entry = self.queue.find(sequence, cx);
+        if entry.is_some_and(|entry| answers(packet, &entry, sequence, cx))
+            && !hold(packet, sequence, cx)
+        {
+            self.forget_held(cx);
+        }
+        if self.peer.repeats_parts {
+            self.receive_unexpected(&packet.header, cx);
+        } else {
+            // We have asked for it, with a gap before it that may never fill.
+            cx.host.count(Counter::UnexpectedResponse);
+        }
+    }
+
+    fn put_off_timers(&mut self, cx: &Context<'_, impl Host>) {
+        let probe_timeout = self.probe_timeout(cx.attributes, cx.tuning);
+        self.timers.put_off(cx.now, probe_timeout, cx.attributes);
     }
 
     fn receive_acknowledgement(
@@ -92,9 +113,8 @@ impl Requester {
             Syndrome::Reserved(_) => return cx.host.count(Counter::Malformed),
             _ => sequence,
         };
-        let repair = self.recovery.request_repair();
+        let repair = self.recovery.selective_end();
         self.learn_executed(executed, cx);
-        self.recovery.suspect(true);
 
         match header.syndrome {
             Syndrome::Sequence => {
@@ -122,7 +142,7 @@ impl Requester {
                     self.peer.note_ack(executed, executed == self.queue.first());
                 }
                 self.peer.end_stretch();
-                self.judge_ack(repair);
+                self.judge_ack(repair, cx.tuning);
             }
             Syndrome::Reserved(_) => {}
         }
@@ -130,14 +150,16 @@ impl Requester {
 
     fn wait_for_receive(&mut self, timer: u8, cx: &mut Context<'_, impl Host>) {
         if self.rtt.smoothed() == 0 {
-            self.rtt.measure(self.acked.plus(1), cx.now);
+            self.measure(self.acked.plus(1), cx);
         }
         // Any other request can only have met a page fault, which a silent peer would be given
         // time for too.
         let oldest = self.queue.oldest(cx);
         let costs = oldest.is_none_or(|entry| entry.request.needs_receive());
         if self.timers.wait(cx.now, timer, costs, cx.attributes) {
+            self.rtt.cancel();
             self.start_over();
+            self.give_up_on_repeats();
         } else {
             cx.host.count(Counter::RnrRetryExceeded);
             let failure = Failure::RnrRetryExceeded(self.acked.psn(), cx.attributes.rnr_retry);
@@ -153,13 +175,15 @@ impl Requester {
         cx: &mut Context<'_, impl Host>,
     ) -> u32 {
         let packet = run.first;
-        if sequence > self.acked {
-            if !self.peer.has_answered && self.first_reply(cx) != Some(sequence) {
-                cx.host.count(Counter::HoldOverflow);
-                self.recovery.note_nak(self.acked);
-                self.recovery.suspect(true);
-                return 1;
-            }
+        if sequence > self.acked
+            && !self.peer.has_answered
+            && self.first_reply(cx) != Some(sequence)
+        {
+            cx.host.count(Counter::HoldOverflow);
+            self.recovery.note_nak(self.executed);
+            return 1;
+        }
+        if sequence > self.executed {
             self.learn_executed(sequence, cx);
         }
         let Some(entry) = self.queue.find(sequence, cx) else {
@@ -171,68 +195,77 @@ impl Requester {
             self.queue.fail_now(entry.index, failure);
             return 1;
         }
-        let position = header.code.position();
+        let (position, part_end) = (header.code.position(), self.part_end(&entry, sequence));
         self.peer.has_answered = true;
-        self.peer.repeats_parts |= position.ends() && !self.reply_ends.contains(sequence);
+        self.peer.repeats_parts |= position.ends() && sequence.plus(1) < part_end;
+        // The end of a part, and a response that is held, each have more to them.
+        let mut end = part_end.previous();
+        if let Some(gap_end) = self.scoreboard.gap_end(sequence) {
+            end = end.min(gap_end);
+            if self.scoreboard.is_late(sequence, position.starts()) {
+                self.recovery.reordering.note_late();
+            }
+        } else if position.starts() && self.is_mid_part(&entry, sequence) {
+            self.note_lost_tail();
+        }
         if sequence == self.acked {
-            let before = self.acked;
-            if !position.starts() {
-                self.recovery.note_late(sequence);
-            }
-            // The end of a part, and a response that is held, each have more to them.
-            let mut end = sequence.plus(run.count());
-            if run.count() > 1 {
-                end = self
-                    .held
-                    .first_in(sequence, self.reply_ends.first_in(sequence, end));
-            }
             if let Ok(placed) = self.place(run.front(end.since(sequence)), &entry, cx) {
-                // Until a part ends, the rest of a gap may only be late.
-                self.recovery.suspect(position.ends());
+                self.note_executed(self.acked, cx);
                 // The next pass goes on from wherever this stops.
-                let _ = self.advance_from(before, cx);
+                let _ = self.advance_from(sequence, cx);
                 return placed;
             }
         }
-        if self.hold(packet, sequence, cx) {
-            cx.host.count(Counter::HeldPackets);
-        }
-        if sequence >= self.executed {
-            self.executed = sequence.plus(1);
-            // The repair of the gap waits behind what the peer has yet to send.
-            self.timers.put_off_timeout(cx.now, cx.attributes);
-        }
-        self.recovery.suspect(true);
-        let could_probe = self.probe_timeout().is_some();
-        self.measure(cx.now);
-        if !could_probe {
-            let probe_timeout = self.probe_timeout();
-            self.timers.arm_probe(cx.now, probe_timeout);
-        }
+        self.receive_early(packet, sequence, cx);
         1
     }
 
-    /// Where the oldest request that needs a reply starts.
-    fn first_reply(&self, cx: &Context<'_, impl Host>) -> Option<Sequence> {
-        let last = self.reply_ends.first_in(self.acked, self.sent);
-        self.queue.find(last, cx).map(|entry| entry.first)
-    }
-
-    fn hold(
+    /// Keeps a response whose turn has not come, or whose page is absent.
+    fn receive_early(
         &mut self,
         packet: &Packet<'_>,
         sequence: Sequence,
         cx: &mut Context<'_, impl Host>,
-    ) -> bool {
-        let is_held = cx
-            .host
-            .hold(Stream::Responses, sequence.psn(), packet.bytes);
-        if is_held {
-            self.held.insert(sequence);
+    ) {
+        let may_hold = self.scoreboard.make_room(sequence);
+        if may_hold && hold(packet, sequence, cx) {
+            cx.host.count(Counter::HeldPackets);
+            let is_in_order = !self.recovery.reordering.is_likely();
+            self.scoreboard.fill(sequence, is_in_order);
         } else {
-            self.held.remove(sequence);
+            cx.host.add(Counter::HoldOverflow, (!may_hold).into());
+            if sequence >= self.executed {
+                self.scoreboard.add(sequence..sequence.plus(1));
+            }
+            self.scoreboard.note_dropped();
         }
-        is_held
+        self.note_executed(sequence.plus(1), cx);
+        // The repair of the gap waits behind what the peer has yet to send.
+        self.put_off_timers(cx);
+        if !self.timers.is_waiting() {
+            // This may have given the first round trip to probe by.
+            let probe_timeout = self.probe_timeout(cx.attributes, cx.tuning);
+            self.timers.restart_probes();
+            self.timers.arm_probe(cx.now, probe_timeout);
+        }
+    }
+
+    /// Where the oldest request that needs a reply starts.
+    fn first_reply(&self, cx: &Context<'_, impl Host>) -> Option<Sequence> {
+        let mut entry = self.queue.oldest(cx)?;
+        while !entry.request.needs_reply() {
+            entry = self.queue.find(entry.end, cx)?;
+        }
+        Some(entry.first)
+    }
+
+    /// Takes every held response for missing, because the host has lost one.
+    #[cold]
+    fn forget_held(&mut self, cx: &mut Context<'_, impl Host>) {
+        cx.host.discard_held(Stream::Responses);
+        self.scoreboard = Scoreboard::new();
+        self.scoreboard.add(self.acked..self.executed);
+        self.scoreboard.note_dropped();
     }
 
     /// Places responses from `acked` on, and moves past them. Returns how many it has used up.
@@ -259,14 +292,18 @@ impl Requester {
         };
         match placed {
             Ok(count) => {
-                if self.reply_ends.remove(self.acked) {
+                let end = self.acked.plus(count);
+                if end == self.part_end(entry, self.acked) {
+                    if end < entry.end {
+                        self.splits.pop();
+                        self.part_start = end;
+                    }
                     match self.replies_due.checked_sub(1) {
                         Some(due) => self.replies_due = due,
                         None => self.queue.fail_now(entry.index, NOT_DUE),
                     }
                 }
-                self.acked = self.acked.plus(count);
-                self.executed = self.executed.max(self.acked);
+                self.acked = end;
             }
             Err(MemoryError::Denied) => self.queue.fail_now(entry.index, entry.request.denied()),
             Err(MemoryError::NoMemory) => self.queue.fail_now(entry.index, Failure::NoMemory),
@@ -278,10 +315,35 @@ impl Requester {
         Ok(placed.unwrap_or(1))
     }
 
+    /// Takes the peer's word that it has executed all before `executed`.
+    #[inline]
     fn learn_executed(&mut self, executed: Sequence, cx: &mut Context<'_, impl Host>) {
-        self.executed = self.executed.max(executed);
+        if executed > self.executed && self.replies_due > 0 {
+            self.scoreboard.add(self.executed..executed);
+            if self.recovery.reordering.is_likely() {
+                // This may have overtaken the timed packet.
+                self.rtt.take_answered(executed);
+            }
+        }
+        self.note_executed(executed, cx);
         // The next pass goes on from wherever this stops.
         let _ = self.advance(cx);
+    }
+
+    #[inline]
+    fn note_executed(&mut self, executed: Sequence, cx: &Context<'_, impl Host>) {
+        let count = executed.since(self.executed);
+        if count == 0 {
+            return;
+        }
+        self.executed = executed;
+        if self.cursor.at < executed {
+            self.rewind();
+        }
+        self.congestion
+            .acknowledge(count, &self.rtt, cx.now, cx.tuning);
+        self.finish_repair(cx.tuning);
+        self.measure(executed, cx);
     }
 
     /// Moves `acked` over all that is acknowledged or held, and completes what it passes.
@@ -305,7 +367,7 @@ impl Requester {
                 break;
             } else if !entry.request.needs_reply() {
                 self.acked = self.executed.min(entry.end);
-            } else if !self.held.contains(self.acked) {
+            } else if self.scoreboard.gap_end(self.acked).is_some() {
                 break;
             } else if let Err(stop) = self.place_held(&entry, cx) {
                 result = Err(stop);
@@ -313,23 +375,23 @@ impl Requester {
             }
         }
         if self.acked > before {
-            self.note_progress(before, cx);
+            self.note_progress(cx);
         }
         result
     }
 
     fn place_held(&mut self, entry: &Entry, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
         cx.spend()?;
-        let psn = self.acked.psn();
-        self.held.remove(self.acked);
-        self.recovery.suspect(true);
-        let copy = cx.host.release(Stream::Responses, psn);
+        let copy = cx.host.release(Stream::Responses, self.acked.psn());
         let Some(Ok(packet)) = copy.as_ref().map(|copy| Packet::parse(copy.as_ref())) else {
+            self.forget_held(cx);
             return Ok(());
         };
-        self.place(Run::of(&packet), entry, cx)
-            .map(drop)
-            .inspect_err(|_| _ = self.hold(&packet, self.acked, cx))
+        let placed = self.place(Run::of(&packet), entry, cx);
+        if placed.is_err() && !hold(&packet, self.acked, cx) {
+            self.forget_held(cx);
+        }
+        placed.map(drop)
     }
 
     /// Completes the requests that `acked` has passed. Returns the oldest that is in progress.
@@ -350,30 +412,21 @@ impl Requester {
     }
 
     #[inline]
-    fn note_progress(&mut self, before: Sequence, cx: &Context<'_, impl Host>) {
-        if self.cursor.at < self.acked {
-            self.rewind();
-        }
-        self.window
-            .acknowledge(self.acked.since(before), self.acked);
+    fn note_progress(&mut self, cx: &Context<'_, impl Host>) {
+        self.scoreboard.advance(self.acked);
         self.peer.has_answered = true;
-        self.finish_repair(cx.now);
-        self.measure(cx.now);
+        self.end_silence(cx.now, cx.tuning);
         self.timers = Timers::default();
         if self.acked < self.sent {
-            let probe_timeout = self.probe_timeout();
+            let probe_timeout = self.probe_timeout(cx.attributes, cx.tuning);
             self.timers.start(cx.now, probe_timeout, cx.attributes);
         }
     }
+}
 
-    #[inline]
-    fn measure(&mut self, now: Instant) {
-        if let Some(queueing) = self.rtt.measure(self.executed, now) {
-            if self.window.end_round(queueing) {
-                self.rtt.rebase();
-            }
-        }
-    }
+fn hold(packet: &Packet<'_>, sequence: Sequence, cx: &mut Context<'_, impl Host>) -> bool {
+    cx.host
+        .hold(Stream::Responses, sequence.psn(), packet.bytes)
 }
 
 /// Whether `packet` has the kind and length that the response at `sequence` must have.

@@ -1,110 +1,143 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The measurement of the round-trip time.
+//! The measurement of the round-trip time. One packet is timed at once, so each sample ends a round.
 
 use super::sequence::Sequence;
-use crate::transport::{
-    time::MILLISECOND,
-    Instant, //
-};
+use crate::transport::Instant;
 use core::mem;
 
-/// The delay that batching and scheduling add to a path on which nothing queues.
-const NOISE: u64 = 2 * MILLISECOND;
-
-/// How much longer than that of an empty path the round trip has become.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Queueing {
-    #[default]
-    None,
-    /// The path is full.
-    Some,
-    /// More waits in queues than is on its way.
-    Much,
+/// A packet that is being timed.
+#[derive(Clone, Copy)]
+pub(super) struct Timed {
+    pub(super) sequence: Sequence,
+    pub(super) sent: Instant,
+    /// The size of the window then.
+    pub(super) window: u32,
+    pub(super) is_repeat: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Rtt {
-    /// The one packet that is being timed.
-    timed: Option<(Sequence, Instant)>,
+    timed: Option<Timed>,
     smoothed: u64,
     variation: u64,
     latest: u64,
-    /// The round trip of the empty path. Zero until it has been measured twice.
+    recent: u64,
+    longer: u64,
     base: u64,
+    least: u64,
+    /// There has been more than one sample. The first may include a timeout.
+    is_settled: bool,
 }
 
 impl Rtt {
-    /// Zero before the first measurement.
+    /// Zero before the first measurement, as are the others.
     pub(super) fn smoothed(&self) -> u64 {
         self.smoothed
     }
 
+    pub(super) fn latest(&self) -> u64 {
+        self.latest
+    }
+
+    /// The latest, but no longer than those before it, since a busy CPU can stretch any one.
+    pub(super) fn recent(&self) -> u64 {
+        self.recent
+    }
+
+    /// The longer of the last two.
+    pub(super) fn longer(&self) -> u64 {
+        self.longer
+    }
+
+    /// The round trip when nothing of ours waits in a queue.
     pub(super) fn base(&self) -> u64 {
         self.base
     }
 
-    /// A time that few answers exceed.
-    pub(super) fn bound(&self) -> u64 {
+    pub(super) fn set_base(&mut self, base: u64) {
+        self.base = base;
+    }
+
+    /// The round trip with nothing in any queue, as far as that has been seen.
+    pub(super) fn least(&self) -> u64 {
+        self.least
+    }
+
+    pub(super) fn set_least(&mut self, least: u64) {
+        self.least = least;
+    }
+
+    /// A time that few answers exceed, with a margin of at least `margin`.
+    pub(super) fn bound(&self, margin: u64) -> u64 {
         self.smoothed
-            .saturating_add(self.variation.saturating_mul(4))
+            .saturating_add(self.variation.saturating_mul(4).max(margin))
     }
 
-    /// The longest round trip that does not point to a queue.
-    pub(super) fn unqueued(&self) -> u64 {
-        self.base.saturating_add(self.base >> 2).max(NOISE)
+    /// Whether the round trip is mostly distance, and not queue.
+    pub(super) fn is_distant(&self) -> bool {
+        self.base > self.smoothed >> 1
     }
 
-    /// Notes a new packet. Until there is a measurement, one that `is_prompt` to be answered is not
-    /// insisted on: nothing is probed without one, and too long a time does no harm.
-    pub(super) fn time(&mut self, sequence: Sequence, is_prompt: bool, now: Instant) {
-        if is_prompt || self.smoothed == 0 {
-            self.timed.get_or_insert((sequence, now));
-        }
+    /// Whether no answer can come within `time`, even if `least` has some queue in it.
+    pub(super) fn is_too_short(&self, time: u64) -> bool {
+        let least = match self.least {
+            0 => self.recent,
+            least => least.min(self.recent),
+        };
+        time < least >> 1
     }
 
-    /// Forgets the timed packet, whose answer would now include the repair of a loss, unless it is
-    /// to give the first measurement.
+    /// Whether a new packet should be timed. Until there is a measurement, one that `is_prompt` to
+    /// be answered is not insisted on: nothing is probed without one.
+    pub(super) fn wants(&self, is_prompt: bool) -> bool {
+        self.timed.is_none() && (is_prompt || self.smoothed == 0)
+    }
+
+    pub(super) fn time(&mut self, timed: Timed) {
+        self.timed = Some(timed);
+    }
+
+    /// Forgets the timed packet, whose answer would now include the repair of a loss.
     pub(super) fn cancel(&mut self) {
-        if self.smoothed != 0 {
-            self.forget();
-        }
-    }
-
-    /// Forgets the timed packet.
-    pub(super) fn forget(&mut self) {
         self.timed = None;
     }
 
-    /// Measures, if `executed` has passed the timed packet. That happens once in a round trip.
-    pub(super) fn measure(&mut self, executed: Sequence, now: Instant) -> Option<Queueing> {
-        let (_, sent) = self.timed.take_if(|(sequence, _)| *sequence < executed)?;
-        let sample = now.since(sent).max(1);
-        self.smooth(sample);
-
-        // Two samples must agree, since one can be cut short by reordering or stretched by a stall.
-        let previous = mem::replace(&mut self.latest, sample);
-        let longer = previous.max(sample);
-        if previous != 0 && (self.base == 0 || longer < self.base) {
-            self.base = longer;
-        }
-        // Packets leave in bursts, so a long path is kept full only by twice what it holds.
-        let full = self.base.saturating_mul(2).max(NOISE).saturating_add(NOISE);
-        Some(match previous.min(sample) {
-            shorter if shorter > full.saturating_mul(2) => Queueing::Much,
-            shorter if shorter > full => Queueing::Some,
-            _ => Queueing::None,
-        })
+    /// Takes the timed packet, if `executed` has passed it.
+    #[inline]
+    pub(super) fn take_answered(&mut self, executed: Sequence) -> Option<Timed> {
+        self.timed.take_if(|timed| timed.sequence < executed)
     }
 
-    /// Takes the path as it is now for the empty one.
-    pub(super) fn rebase(&mut self) {
-        self.base = self.smoothed;
+    /// Adds the sample of a packet that is answered `now`. Returns `false` if it is a repeat, and
+    /// that is so soon that the answer must be to an earlier copy.
+    #[inline]
+    pub(super) fn measure(&mut self, timed: &Timed, now: Instant) -> bool {
+        let sample = now.since(timed.sent).max(1);
+        if timed.is_repeat && self.is_too_short(sample) {
+            return false;
+        }
+        let previous = mem::replace(&mut self.latest, sample);
+        self.recent = match previous {
+            0 => sample,
+            _ => previous.max(self.smoothed).min(sample),
+        };
+        self.smooth(sample);
+        self.is_settled = previous != 0;
+        self.longer = previous.max(sample);
+        // Two samples must agree, since one can be cut short by reordering.
+        if !timed.is_repeat && (self.base == 0 || self.longer < self.base) {
+            self.base = self.longer;
+            if self.least == 0 || self.base < self.least {
+                self.least = self.base;
+            }
+        }
+        true
     }
 
     /// Adds a sample to the averages, with TCP's weights of an eighth and a quarter.
-    pub(super) fn smooth(&mut self, sample: u64) {
-        if self.smoothed == 0 {
+    fn smooth(&mut self, sample: u64) {
+        if self.smoothed == 0 || !self.is_settled && sample < self.smoothed >> 1 {
             (self.smoothed, self.variation) = (sample, sample >> 1);
             return;
         }

@@ -5,6 +5,7 @@
 use super::{
     queue::Entry,
     sequence::Sequence,
+    splits::Splits,
     Cursor,
     Requester, //
 };
@@ -15,20 +16,20 @@ use crate::transport::{
         Stop,
         NO_OPCODE, //
     },
-    time::MILLISECOND,
     Denied,
     Failure,
     Host,
     Operation,
     Sender,
-    Status, //
+    Status,
+    Tables, //
 };
 
-/// The least silence that suggests a peer which waits for the end of a message. What then goes out
-/// is new, so a wrong guess costs no more than a larger window.
-const MIN_STRETCH_TIMEOUT: u64 = 50 * MILLISECOND;
+/// The silence, in stalls of a CPU, that suggests a peer which waits for the end of a message. What
+/// then goes out is new, so a wrong guess costs no more than a larger window.
+const STRETCH_STALLS: u64 = 5;
 
-impl Requester {
+impl<T: Tables> Requester<T> {
     pub(super) fn send(
         &mut self,
         open: bool,
@@ -37,6 +38,14 @@ impl Requester {
         while let Some(entry) = self.next_request(open, cx)? {
             while self.cursor.at < entry.end {
                 let start = self.cursor.at;
+                if start < self.sent
+                    && entry.request.needs_reply()
+                    && !self.may_repeat(&entry, start)
+                {
+                    self.cursor.at = self.part_end(&entry, start);
+                    self.asked = self.cursor.at;
+                    continue;
+                }
                 let planned = if entry.request.needs_reply() {
                     self.plan_reply(&entry, cx).map(|end| (end, true))
                 } else {
@@ -53,7 +62,7 @@ impl Requester {
             self.cursor = Cursor {
                 index: entry.index.saturating_add(1),
                 first: entry.end,
-                at: entry.end,
+                at: self.cursor.at,
             };
             if entry.first == entry.end {
                 // No acknowledgement will come to complete a local request.
@@ -117,7 +126,11 @@ impl Requester {
             None => Sent::Failed(NO_OPCODE),
         };
         Ok(match sent.or_failure(|| entry.request.denied()) {
-            Ok(taken) => Some(first_end.plus(taken).previous()),
+            Ok(taken) => {
+                let reached = first_end.plus(taken).previous();
+                self.congestion.charge(reached.since(start), cx.now);
+                Some(reached)
+            }
             Err(failure) => {
                 self.queue.fail_in_turn(entry.index, failure);
                 None
@@ -196,13 +209,29 @@ impl Requester {
     }
 
     /// The PSNs that the window has room for.
-    fn room(&self) -> u32 {
-        let limit = if self.timers.peer_lacks_receive() {
-            1
-        } else {
-            self.window.limit()
-        };
-        limit.saturating_sub(self.cursor.at.since(self.acked))
+    #[inline]
+    fn room(&self, cx: &Context<'_, impl Host>) -> u32 {
+        let (limit, outstanding) = (self.congestion.limit(), self.cursor.at.since(self.acked));
+        if self.timers.peer_lacks_receive() {
+            return 1u32.saturating_sub(outstanding);
+        }
+        let departed = self.executed.max(self.recovery.departed());
+        let mut in_flight = limit;
+        if self.recovery.selective_end().is_some() && self.peer.holds() && self.replies_due == 0 {
+            in_flight = limit.saturating_add(self.congestion.during_repair(&self.rtt, cx.tuning));
+        }
+        let room = in_flight.saturating_sub(self.cursor.at.since(departed));
+        room.min(self.span(cx).saturating_sub(outstanding))
+    }
+
+    /// The PSNs that may be outstanding, whether they are on their way or held.
+    #[inline]
+    fn span(&self, cx: &Context<'_, impl Host>) -> u32 {
+        let limit = self.congestion.limit();
+        match self.needs_page || self.scoreboard.is_cramped() {
+            true => limit,
+            false => limit.max(cx.tuning.hold),
+        }
     }
 
     /// Decides on the next run of a SEND or WRITE: where it ends, and if it asks for an ACK.
@@ -213,18 +242,23 @@ impl Requester {
         open: bool,
         cx: &mut Context<'_, impl Host>,
     ) -> Option<(Sequence, bool)> {
-        let room = self.room();
+        let mut room = self.room(cx);
         let answer_due = self.asked > self.acked;
         // A window that has shrunk may be full of packets that asked for nothing.
         if room == 0 && answer_due {
-            self.window.note_limited();
+            self.congestion.note_limited();
             if entry.index > 0 || !self.may_pass_window(cx) {
                 return None;
+            }
+        } else if entry.index > 0 || !self.skips_pace() {
+            match self.congestion.paced_room(cx.now) {
+                0 => return None,
+                paced => room = room.min(paced),
             }
         }
 
         let start = self.cursor.at;
-        let step = self.window.step();
+        let step = self.congestion.step();
         let asked = self.asked.max(self.acked);
         let mut end = start.plus(entry.run_length(start).min(room));
         // It ends where an ACK is due, and where resending does.
@@ -254,17 +288,31 @@ impl Requester {
         Some((end, ask))
     }
 
+    /// Whether the oldest message goes at once, since the peer may say nothing until it has all of
+    /// it. Round trips are then no guide to the pace.
+    fn skips_pace(&self) -> bool {
+        self.peer.may_await_message() || self.recovery.is_probing() && !self.peer.acks_on_request()
+    }
+
     /// Whether the oldest message may go on past a full window, for a peer that may not answer
     /// before its end. If not yet, it may after a silence.
     fn may_pass_window(&mut self, cx: &Context<'_, impl Host>) -> bool {
         let outstanding = self.cursor.at.since(self.acked);
         let may_pass = self.peer.allows(outstanding);
+        let probe_timeout = self.probe_timeout(cx.attributes, cx.tuning);
         if may_pass && self.cursor.at == self.sent {
-            let probe_timeout = self.probe_timeout();
-            self.timers.excuse(cx.now, probe_timeout, cx.attributes);
+            // A mere guess does not put off the timeout, since the peer may as well be dead.
+            match self.peer.acks_whole_messages() {
+                true => self.timers.excuse(cx.now, probe_timeout, cx.attributes),
+                false => self.timers.put_off_probe(cx.now, probe_timeout),
+            }
         } else if !may_pass && self.peer.may_stretch(outstanding) {
-            let wait = self.probe_timeout().unwrap_or(0).max(MIN_STRETCH_TIMEOUT);
-            let wait = cx.attributes.before_timeout(wait);
+            let silence = |stalls| cx.tuning.stalls(stalls).max(probe_timeout.unwrap_or(0));
+            let wait = match self.peer.is_stretched() {
+                true => cx.attributes.before_timeout(silence(STRETCH_STALLS)),
+                // The first is far more likely to be a crowded queue, so it has to be longer.
+                false => cx.attributes.before_failure(silence(4 * STRETCH_STALLS)),
+            };
             self.timers.arm_stretch(cx.now.plus(wait));
         }
         may_pass
@@ -287,31 +335,54 @@ impl Requester {
     /// Decides where the next request for a reply ends. A long READ is asked for in parts.
     fn plan_reply(&mut self, entry: &Entry, cx: &Context<'_, impl Host>) -> Option<Sequence> {
         let start = self.cursor.at;
-        let room = self.room();
-        let (least, most) = if start < self.sent {
+        let (room, rest) = (self.room(cx), entry.end.since(start));
+        let depth = cx.attributes.max_rd_atomic;
+        let least = if start < self.sent {
             // The peer may have seen the part before, so it must keep its bounds.
-            let part = self.reply_end(start).since(start);
-            (part, part)
-        } else if self.replies_due < cx.attributes.max_rd_atomic {
-            let rest = entry.end.since(start);
-            (rest.min(self.window.step()), rest.min(room))
+            self.part_end(entry, start).since(start)
+        } else if self.replies_due < depth && !self.splits.is_full() {
+            rest.min(self.congestion.part(depth.min(Splits::CAPACITY), cx.tuning))
         } else {
             return None;
         };
         if room < least && self.asked > self.acked {
-            self.window.note_limited();
+            self.congestion.note_limited();
             return None;
         }
-        if most < entry.end.since(start) {
-            self.window.note_limited();
+        let paced = self.congestion.paced_room(cx.now);
+        if paced == 0 {
+            return None;
         }
-        Some(start.plus(most.max(1)))
+        if start < self.sent {
+            return Some(start.plus(least));
+        }
+        let length = paced.max(least).min(room).max(1);
+        // A short remainder is not worth a request of its own.
+        if rest.saturating_sub(length) <= least >> 2 {
+            return Some(entry.end);
+        }
+        self.congestion.note_limited();
+        Some(start.plus(length))
     }
 
-    /// The end of the outstanding request for a reply that `sequence` is part of.
-    pub(super) fn reply_end(&self, sequence: Sequence) -> Sequence {
-        let last = self.sent.previous();
-        self.reply_ends.first_in(sequence, last).plus(1)
+    /// The end of the outstanding part of `entry` that `sequence` lies in.
+    #[inline]
+    pub(super) fn part_end(&self, entry: &Entry, sequence: Sequence) -> Sequence {
+        let split = self.splits.after(sequence, self.acked);
+        split.map_or(entry.end, |split| split.min(entry.end))
+    }
+
+    /// Whether all the rest of a part may be asked for from `start`. Once its responses have begun,
+    /// the scoreboard repairs it from its oldest gap.
+    pub(super) fn may_repeat(&self, entry: &Entry, start: Sequence) -> bool {
+        start == self.acked || !self.is_mid_part(entry, start)
+    }
+
+    /// Whether `sequence` lies past the start of its part.
+    #[inline]
+    pub(super) fn is_mid_part(&self, entry: &Entry, sequence: Sequence) -> bool {
+        sequence > entry.first.max(self.part_start)
+            && self.part_end(entry, sequence.previous()) > sequence
     }
 
     #[inline]
@@ -319,20 +390,28 @@ impl Requester {
         let start = self.cursor.at;
         if self.asked <= self.acked {
             // Nothing was due until now, so the wait for an answer starts here.
-            let probe_timeout = self.probe_timeout();
+            let probe_timeout = self.probe_timeout(cx.attributes, cx.tuning);
             self.timers.start(cx.now, probe_timeout, cx.attributes);
         }
-        if start >= self.sent {
+        let is_run = !entry.request.needs_reply();
+        let is_new = start >= self.sent;
+        if is_new {
             self.queue.begin(entry);
             self.sent = end;
-            if entry.request.needs_reply() {
-                self.reply_ends.insert(end.previous());
+            if !is_run {
+                if end < entry.end {
+                    self.splits.push(end);
+                }
                 self.replies_due = self.replies_due.saturating_add(1);
             }
-            let is_prompt = ask && !self.recovery.holds_up_requests();
-            let is_run = !entry.request.needs_reply();
-            let timed = if is_run { end.previous() } else { start };
-            self.rtt.time(timed, is_prompt, cx.now);
+        }
+        let is_heard = !is_run || end == entry.end || !self.peer.acks_whole_messages();
+        let is_prompt = ask && is_heard && !self.recovery.holds_up_requests();
+        // Only what follows a NAK to a peer that holds nothing is sure to be the copy that counts.
+        let is_certain =
+            is_new || !self.peer.holds() && self.is_lossy() && !self.recovery.is_probing();
+        if self.rtt.wants(is_prompt) && is_certain {
+            self.time(if is_run { end.previous() } else { start }, !is_new, cx.now);
         }
         if ask {
             self.asked = end;

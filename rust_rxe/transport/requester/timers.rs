@@ -3,7 +3,8 @@
 //! The requester's timers, and the retries that they use up.
 //!
 //! - The probe timer follows the round trip, doubles while the peer is silent, and costs no retry.
-//! - The timeout is the queue pair's own. Each expiry costs one of `retry_count`.
+//! - The timeout is the queue pair's own. Each expiry costs one of `retry_count`, and makes the
+//!   next try longer.
 //! - The RNR timer is the wait that the peer asked for. It stops the others.
 //! - The stretch timer runs while a full window holds back the end of the oldest message, for which
 //!   the peer may be waiting.
@@ -25,15 +26,18 @@ const RNR_FOR_EVER: u8 = 7;
 /// Where the doubling of the probe timer stops.
 const MAX_PROBE_INTERVAL: u64 = SECOND;
 
-/// How many responses may put off the timeout without progress: a few windows of them.
+/// How many responses may put off the timeout without progress: as many as can be held.
 const MAX_DELAYS: u16 = 4096;
+
+/// The longest try, in timeouts. With its jitter, it stays within the four that the verbs allow.
+const MAX_TRY: u64 = 3;
 
 /// The timer that has expired.
 pub(super) enum Expiry {
-    /// It is time for a probe, after this many without an answer.
-    Probe(u8),
+    Probe,
     Stretch,
-    Retry,
+    /// A timeout, after this many others.
+    Retry(u8),
     RetriesExceeded,
 }
 
@@ -75,7 +79,7 @@ impl Timers {
     ) {
         self.arm_probe(now, probe_timeout);
         if self.timeout.is_none() {
-            self.arm_timeout(now, attributes);
+            self.arm_timeout(now, probe_timeout, attributes);
         }
     }
 
@@ -110,11 +114,18 @@ impl Timers {
         }
     }
 
-    /// Starts the timeout afresh, if it is running. The retries that are used stay used.
-    pub(super) fn put_off_timeout(&mut self, now: Instant, attributes: &Attributes) {
+    /// Starts the probe timer and the timeout afresh, since the peer is busy with other responses.
+    /// The retries that are used stay used.
+    pub(super) fn put_off(
+        &mut self,
+        now: Instant,
+        probe_timeout: Option<u64>,
+        attributes: &Attributes,
+    ) {
+        self.put_off_probe(now, probe_timeout);
         if self.timeout.is_some() && self.delays < MAX_DELAYS {
             self.delays = self.delays.saturating_add(1);
-            self.arm_timeout(now, attributes);
+            self.arm_timeout(now, probe_timeout, attributes);
         }
     }
 
@@ -127,7 +138,7 @@ impl Timers {
     ) {
         self.put_off_probe(now, probe_timeout);
         if self.timeout.is_some() {
-            self.arm_timeout(now, attributes);
+            self.arm_timeout(now, probe_timeout, attributes);
         }
     }
 
@@ -154,8 +165,12 @@ impl Timers {
         true
     }
 
-    #[inline]
-    pub(super) fn expire(&mut self, now: Instant, attributes: &Attributes) -> Option<Expiry> {
+    pub(super) fn expire(
+        &mut self,
+        now: Instant,
+        probe_timeout: Option<u64>,
+        attributes: &Attributes,
+    ) -> Option<Expiry> {
         if now.has_reached(self.rnr) {
             self.rnr = None;
         }
@@ -165,19 +180,35 @@ impl Timers {
             if self.retries >= attributes.retry_count {
                 return Some(Expiry::RetriesExceeded);
             }
-            self.retries = self.retries.saturating_add(1);
-            self.arm_timeout(now, attributes);
-            Some(Expiry::Retry)
+            let earlier = self.retries;
+            self.retries = earlier.saturating_add(1);
+            self.arm_timeout(now, probe_timeout, attributes);
+            Some(Expiry::Retry(earlier))
         } else if now.has_reached(self.probe) {
-            let earlier = self.probes;
-            self.probes = earlier.saturating_add(1);
-            Some(Expiry::Probe(earlier))
+            self.probes = self.probes.saturating_add(1);
+            Some(Expiry::Probe)
         } else {
             None
         }
     }
 
-    fn arm_timeout(&mut self, now: Instant, attributes: &Attributes) {
-        self.timeout = attributes.timeout_ns().map(|timeout| now.plus(timeout));
+    /// A try lasts longer after each that failed, and on a path whose round trip calls for it.
+    #[inline]
+    fn arm_timeout(&mut self, now: Instant, probe_timeout: Option<u64>, attributes: &Attributes) {
+        self.timeout = attributes.timeout_ns().map(|timeout| {
+            let backed_off = timeout.saturating_mul(u64::from(self.retries).saturating_add(1));
+            let wait = backed_off.max(probe_timeout.unwrap_or(0).saturating_mul(2));
+            let wait = wait.min(timeout.saturating_mul(MAX_TRY));
+            // Up to half a timeout more, so that flows which lost together do not retry together.
+            let jitter = (timeout >> 9).saturating_mul(scatter(now, attributes).into());
+            now.plus(wait).plus(jitter)
+        });
     }
+}
+
+/// A byte that differs between queue pairs and between moments, by Fibonacci hashing.
+fn scatter(now: Instant, attributes: &Attributes) -> u8 {
+    let seed = now.0.wrapping_add(attributes.peer.get().into());
+    let [byte, ..] = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes();
+    byte
 }

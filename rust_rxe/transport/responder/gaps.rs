@@ -20,7 +20,8 @@ use crate::transport::{
     },
     Counter,
     Host,
-    Stream, //
+    Stream,
+    Tables, //
 };
 use crate::wire::{
     Kind,
@@ -29,10 +30,7 @@ use crate::wire::{
     Run, //
 };
 
-/// The furthest ahead that a packet is held, in PSNs.
-const HOLD_DISTANCE: u32 = 4096;
-
-impl Responder {
+impl<T: Tables> Responder<T> {
     /// Keeps the expected packet for a later pass.
     pub(super) fn postpone(&mut self, packet: &Packet<'_>, cx: &mut Context<'_, impl Host>) {
         if self.hold(packet, cx) {
@@ -79,7 +77,7 @@ impl Responder {
         }
         let distance = packet.header.psn.since(self.psn);
         let highest = self.held.map_or(0, |held| held.highest.since(self.psn));
-        if distance > HOLD_DISTANCE || !self.has_begun {
+        if distance > cx.tuning.hold || !self.has_begun {
             cx.host.count(Counter::HoldOverflow);
         } else if self.hold(packet, cx) {
             cx.host.count(Counter::HeldPackets);

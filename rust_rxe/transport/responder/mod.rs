@@ -2,6 +2,7 @@
 
 //! The responder: it executes the peer's requests in order, once each, and answers them.
 
+mod brake;
 mod gaps;
 mod message;
 mod replies;
@@ -11,6 +12,7 @@ mod unreliable;
 pub use self::replies::ReplySlot;
 
 use self::{
+    brake::Brake,
     message::Reassembly,
     replies::Replies,
     stall::Stall, //
@@ -33,7 +35,8 @@ use super::{
     Payload,
     Sender,
     Status,
-    Stream, //
+    Stream,
+    Tables, //
 };
 use crate::wire::{
     Kind,
@@ -110,8 +113,7 @@ enum Owed {
     Refused(Psn, NakCode),
 }
 
-#[derive(Default)]
-pub(super) struct Responder {
+pub(super) struct Responder<T: Tables> {
     psn: Psn,
     expected: Expected,
     /// A packet has come in order. Any before that may be left from an earlier connection.
@@ -126,11 +128,30 @@ pub(super) struct Responder {
     held: Option<Held>,
     stall: Option<Stall>,
     reassembly: Reassembly,
-    replies: Replies,
+    replies: Replies<T>,
+    brake: Brake,
     failure: Option<Failure>,
 }
 
-impl Responder {
+impl<T: Tables> Responder<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            psn: Psn::default(),
+            expected: Expected::default(),
+            has_begun: false,
+            last_plain: Psn::default(),
+            last_arrival: Psn::default(),
+            msn: 0,
+            owed: Owed::default(),
+            held: None,
+            stall: None,
+            reassembly: Reassembly::default(),
+            replies: Replies::new(),
+            brake: Brake::default(),
+            failure: None,
+        }
+    }
+
     pub(super) fn psn(&self) -> Psn {
         self.psn
     }
@@ -151,7 +172,13 @@ impl Responder {
         };
         let expires = self.held.map(|held| held.expires);
         let stalled = self.stall.and_then(|stall| stall.due);
-        earliest(earliest(overtaken, expires), stalled)
+        let braked = self.brake.deadline();
+        earliest(earliest(overtaken, expires), earliest(stalled, braked))
+    }
+
+    /// Slows down for a CNP.
+    pub(super) fn congested(&mut self, now: Instant) {
+        self.brake.notify(now);
     }
 
     /// Whether a pass has nothing to do but acknowledge one short message.
@@ -216,7 +243,7 @@ impl Responder {
     pub(super) fn pass(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<(), Stop> {
         let released = loop {
             let released = self.release_held(cx);
-            match self.replies.send(cx) {
+            match self.replies.send(&mut self.brake, cx) {
                 Ok(None) => {}
                 Ok(Some((psn, failure))) => self.refuse(psn, failure),
                 Err(Stop::Absent) => {
@@ -243,6 +270,7 @@ impl Responder {
         if cx.service != Service::Reliable {
             return self.expire_unreliable(cx);
         }
+        self.brake.expire(cx.now);
         if matches!(self.expected, Expected::Overtaken(until) if until <= cx.now) {
             self.report_gap();
         }
@@ -260,7 +288,7 @@ impl Responder {
     /// Ends all work on entering the error state. An ACK or NAK that is owed still goes out.
     pub(super) fn stop(&mut self, host: &mut impl Host) {
         self.discard_held(host);
-        self.replies = Replies::default();
+        self.replies = Replies::new();
         self.stall = None;
         self.expected = Expected::Awaited;
         let status = self.failure.map_or(Status::Flushed, Failure::status);

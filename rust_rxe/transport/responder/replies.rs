@@ -7,6 +7,7 @@
 //! it has been forgotten, and the others cannot.
 
 use super::{
+    brake::Brake,
     message::reached,
     Reject, //
 };
@@ -28,6 +29,7 @@ use crate::transport::{
     Payload,
     Right,
     Sender,
+    Tables,
     MAX_MESSAGE,
     WORD_SIZE, //
 };
@@ -125,11 +127,15 @@ impl ReplySlot {
     }
 
     /// Sends the packets that are due. Returns where and why a READ failed, if it did.
-    fn send(&mut self, cx: &mut Context<'_, impl Sender>) -> Result<Option<(Psn, Failure)>, Stop> {
+    fn send(
+        &mut self,
+        brake: &mut Brake,
+        cx: &mut Context<'_, impl Sender>,
+    ) -> Result<Option<(Psn, Failure)>, Stop> {
         while self.repeat_next < self.repeat_end {
             let index = self.repeat_next;
             let Sent::Packets(count) =
-                self.transmit(index, self.repeat_starts, self.repeat_end, cx)?
+                self.transmit(index, self.repeat_starts, self.repeat_end, brake, cx)?
             else {
                 // The READ may be long complete, and its key rightly gone.
                 cx.host.count(Counter::StaleRequest);
@@ -144,7 +150,7 @@ impl ReplySlot {
         }
         let packets = cx.mtu().packets(self.length);
         while self.sent < packets {
-            let sent = self.transmit(self.sent, self.sent == 0, packets, cx)?;
+            let sent = self.transmit(self.sent, self.sent == 0, packets, brake, cx)?;
             match sent.or_failure(|| self.denied()) {
                 Ok(count) => self.sent = self.sent.wrapping_add(count),
                 Err(failure) => return Ok(Some((self.psn.plus(self.sent), failure))),
@@ -160,8 +166,13 @@ impl ReplySlot {
         index: u32,
         starts: bool,
         end: u32,
+        brake: &mut Brake,
         cx: &mut Context<'_, impl Sender>,
     ) -> Result<Sent, Stop> {
+        let room = brake.room(cx.now, cx.tuning);
+        if room == 0 {
+            return Err(Stop::Paced);
+        }
         let last = end.wrapping_sub(1);
         let position = Position::new(starts, index == last);
         let is_resend = index < self.sent;
@@ -191,13 +202,16 @@ impl ReplySlot {
                 length: rest.min(mtu.bytes()),
             },
         };
-        cx.transmit(&mut header, payload, count, is_resend)
+        let sent = cx.transmit(&mut header, payload, count.min(room), is_resend)?;
+        if let Sent::Packets(count) = sent {
+            brake.charge(count, cx.now);
+        }
+        Ok(sent)
     }
 }
 
 /// The order of the slots in the host's table. An age of 1 is the latest request.
-#[derive(Default)]
-pub(super) struct Replies {
+pub(super) struct Replies<T: Tables> {
     /// The slot that the next request takes.
     next: usize,
     /// The slots in use.
@@ -205,11 +219,21 @@ pub(super) struct Replies {
     /// The age of the oldest slot that may have something to send.
     due: usize,
     /// Repeats of READs that have left the ring. The first `forgotten_due` have yet to be sent.
-    forgotten: [ReplySlot; MAX_FORGOTTEN],
+    forgotten: Option<T::Spare<ReplySlot>>,
     forgotten_due: usize,
 }
 
-impl Replies {
+impl<T: Tables> Replies<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            next: 0,
+            used: 0,
+            due: 0,
+            forgotten: None,
+            forgotten_due: 0,
+        }
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.due == 0
     }
@@ -226,7 +250,7 @@ impl Replies {
 
     /// The PSN at which [`send`](Self::send) has stopped.
     pub(super) fn next_psn(&self, cx: &Context<'_, impl Host>) -> Psn {
-        let forgotten = self.forgotten.first().filter(|_| self.forgotten_due > 0);
+        let forgotten = self.forgotten.as_deref().and_then(<[_]>::first);
         let slot = forgotten.or_else(|| self.slot(self.due, cx));
         slot.map_or(Psn::new(0), ReplySlot::next_psn)
     }
@@ -341,10 +365,12 @@ impl Replies {
         {
             return false;
         }
-        let mut waiting = self.forgotten.iter().take(self.forgotten_due);
+        self.forgotten = self.forgotten.take().or_else(|| T::spare(MAX_FORGOTTEN));
+        let forgotten = self.forgotten.as_deref_mut().unwrap_or_default();
+        let mut waiting = forgotten.iter().take(self.forgotten_due);
         let place = waiting.position(|slot| slot.psn == psn);
         let place = place.unwrap_or(self.forgotten_due);
-        let Some(slot) = self.forgotten.get_mut(place) else {
+        let Some(slot) = forgotten.get_mut(place) else {
             return false;
         };
         *slot = ReplySlot {
@@ -365,12 +391,16 @@ impl Replies {
     #[inline]
     pub(super) fn send(
         &mut self,
+        brake: &mut Brake,
         cx: &mut Context<'_, impl Sender>,
     ) -> Result<Option<(Psn, Failure)>, Stop> {
-        while let (1.., [oldest, ..]) = (self.forgotten_due, &mut self.forgotten) {
-            oldest.send(cx)?;
-            self.forgotten.rotate_left(1);
+        while let Some(forgotten @ [_, ..]) = self.forgotten.as_deref_mut() {
+            if let Some(oldest) = forgotten.first_mut() {
+                oldest.send(brake, cx)?;
+            }
+            forgotten.rotate_left(1);
             self.forgotten_due = self.forgotten_due.saturating_sub(1);
+            self.forgotten.take_if(|_| self.forgotten_due == 0);
         }
         while self.due > 0 {
             let index = self.index(self.due, cx.replies.len());
@@ -379,7 +409,7 @@ impl Replies {
                 let failure = Failure::Invariant("a reply that is due has a slot");
                 return Ok(Some((Psn::new(0), failure)));
             };
-            let result = slot.send(cx);
+            let result = slot.send(brake, cx);
             if let Some(stored) = cx.replies.get_mut(index) {
                 stored.clone_from(&slot);
             }

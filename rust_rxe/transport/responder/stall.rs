@@ -21,7 +21,8 @@ use crate::transport::{
     Counter,
     Host,
     Instant,
-    Sender, //
+    Sender,
+    Tables, //
 };
 use crate::wire::{
     rnr_delay_us,
@@ -70,7 +71,7 @@ impl Stall {
     }
 }
 
-impl Responder {
+impl<T: Tables> Responder<T> {
     pub(super) fn note_stall(&mut self, psn: Psn, cx: &Context<'_, impl Host>) {
         if self.stall.is_none_or(|stall| stall.psn != psn) {
             self.stall = Some(Stall::new(psn, cx.now, cx.attributes));

@@ -12,7 +12,8 @@ use crate::transport::{
     Counter,
     Failure,
     Host,
-    Stream, //
+    Stream,
+    Tables, //
 };
 use crate::wire::{
     Packet,
@@ -23,7 +24,7 @@ use crate::wire::{
 /// The most PSNs that a packet can overtake: GRO merges 64, and a poll takes 64 more.
 const OVERTAKING_DISTANCE: u32 = 128;
 
-impl Responder {
+impl<T: Tables> Responder<T> {
     /// Takes a packet, unless it has to wait for those that it may have overtaken.
     #[inline]
     pub(super) fn receive_unreliable(

@@ -9,19 +9,32 @@ use crate::{
 use protocol::{
     transport::{
         Arrival, Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, SendSlot, SendWqe,
-        Service, Stalled, State, Tables,
+        Service, Stalled, State, Tables, Tuning,
     },
     wire::{Mtu, Packet, Psn, Qpn, Run},
 };
+use std::cell::Cell;
 
 /// The Q_Key of every simulated queue pair.
 pub const QKEY: u32 = 0x1111_1111;
+
+thread_local! {
+    /// Each bit in turn says whether a spare table is refused.
+    pub(crate) static SHORTAGES: Cell<u64> = const { Cell::new(0) };
+}
 
 pub struct Vectors;
 
 impl Tables for Vectors {
     type Sends = Vec<SendSlot>;
     type Replies = Vec<ReplySlot>;
+    type Spare<E> = Vec<E>;
+
+    fn spare<E: Clone + Default>(len: usize) -> Option<Vec<E>> {
+        let shortages = SHORTAGES.get();
+        SHORTAGES.set(shortages.rotate_right(1));
+        (shortages & 1 == 0).then(|| vec![E::default(); len])
+    }
 }
 
 /// What the two ends of a connection are made from.
@@ -30,6 +43,7 @@ pub struct Config {
     pub service: Service,
     /// All but the peer's number.
     pub attributes: Attributes,
+    pub tuning: Tuning,
     pub send_slots: usize,
     pub reply_slots: usize,
     pub memory_size: usize,
@@ -53,6 +67,11 @@ impl Default for Config {
                 min_rnr_timer: 12,
                 max_rd_atomic: 16,
                 ack_may_trail: false,
+            },
+            // So that the short messages of directed tests go in one flight.
+            tuning: Tuning {
+                first_window: 32,
+                ..Tuning::LINUX
             },
             send_slots: 128,
             reply_slots: 16,
@@ -93,7 +112,7 @@ impl Endpoint {
         let sends = vec![SendSlot::default(); config.send_slots];
         let replies = vec![ReplySlot::default(); ReplySlot::count_for(config.reply_slots as u8)];
         let mut endpoint = Self {
-            qp: QueuePair::new(config.service, number(index), sends, replies),
+            qp: QueuePair::new(config.service, number(index), config.tuning, sends, replies),
             host: SimHost::new(config.memory_size, config.send_slots, seed),
             strict: None,
             sends: 0,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Streams of 64 KiB messages over the benchmark's networks, with the CPU costs of an emulated VM.
+//! Streams of 64 KiB messages over bad networks, on a CPU as slow as an emulated one.
 
 use crate::{
     endpoint::{request, Config},
@@ -9,7 +9,7 @@ use crate::{
     world::{Cpu, World},
     MICROSECOND, MILLISECOND, SECOND,
 };
-use protocol::transport::{Counter, Operation, Remote, Status};
+use protocol::transport::{Counter, Operation, Remote, Status, Tuning};
 
 const MESSAGE: u32 = 64 * 1024;
 
@@ -56,7 +56,7 @@ pub struct Measurement {
     pub window: u32,
 }
 
-/// The rows of the benchmark.
+/// Each network, with its CPU.
 pub fn rows() -> Vec<Row> {
     let row = |name, change: &dyn Fn(&mut Row)| {
         let mut row = Row {
@@ -122,6 +122,7 @@ pub fn rows() -> Vec<Row> {
 pub fn measure(row: &Row, verb: Verb, seed: u64) -> Measurement {
     const DURATION: u64 = 3 * SECOND;
     let config = Config {
+        tuning: Tuning::LINUX,
         memory_size: MESSAGE as usize,
         ..Config::default()
     };

@@ -8,7 +8,7 @@ use protocol::{
     transport::{
         Atomic, Counter, Denied, Event, Failure, Flush, Link, Memory, MemoryError, Observer,
         Operation, Payload, Queues, ReceiveCompletion, Right, SendCompletion, SendWqe, Stream,
-        Target, TransmitError,
+        Target, TransmitError, Tuning,
     },
     wire::{pad_len, Header, Mtu, Payloads, Position, Psn},
 };
@@ -109,7 +109,7 @@ impl SimHost {
             memory,
             exposed: 0..memory_size,
             port_mtu: Mtu::MAX,
-            hold_limit: 1024,
+            hold_limit: Tuning::LINUX.hold as usize,
             full_chance: 0.0,
             fault_chance: 0.0,
             faulted: false,

@@ -6,6 +6,7 @@ pub mod endpoint;
 pub mod goodput;
 pub mod host;
 pub mod link;
+pub mod links;
 mod model;
 mod monitor;
 pub mod scenario;

@@ -6,6 +6,7 @@
 //! so it fails if a stray packet of the old connection has any effect.
 
 use crate::{
+    endpoint::SHORTAGES,
     model::{Licence, Program},
     settings::{pick, Ending, Reset, Settings, AMPLE_HOLD},
     workload::Workload,
@@ -59,6 +60,8 @@ impl Scenario {
         let mut rng = Rng::with_seed(seed);
         let settings = Settings::random(&mut rng);
         let mut world = settings.world(&mut rng);
+        let some = rng.u64(..);
+        SHORTAGES.set(pick(&mut rng, &[0, 0, 0, some, u64::MAX]));
         if verbose {
             println!("{settings:#?}");
             world.lose = Box::new(|packet| {

@@ -12,7 +12,7 @@ use crate::{
 };
 use fastrand::Rng;
 use protocol::{
-    transport::Service,
+    transport::{Service, Tuning},
     wire::{Mtu, Psn},
 };
 
@@ -20,7 +20,7 @@ use protocol::{
 const LONG_DELAY: u64 = 150 * MILLISECOND;
 
 /// Room to hold more packets than any window.
-pub(crate) const AMPLE_HOLD: usize = 1024;
+pub(crate) const AMPLE_HOLD: usize = Tuning::LINUX.hold as usize;
 
 /// How a scenario's last connections end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -178,6 +178,12 @@ fn random_config(network: &Network, rng: &mut Rng) -> Config {
             0 => Service::Datagram,
             1 => Service::Unreliable,
             _ => Service::Reliable,
+        },
+        tuning: Tuning {
+            first_window: pick(rng, &[1, 10, 10, 200]),
+            // Most scenarios are over before a drain would come by itself.
+            clock_offset: rng.u32(..20_000_000).wrapping_neg(),
+            ..Tuning::LINUX
         },
         send_slots: pick(rng, &[1, 2, 3, 7, 32, 256]),
         reply_slots: pick(rng, &[1, 2, 3, 16, 128]),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Goodput on the benchmark's networks. Time is virtual, so the figures are the same anywhere.
+//! Goodput on a slow CPU. Time is virtual, so the figures are the same anywhere.
 
 use sim::goodput::{measure, rows, Measurement, Verb};
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Prints the simulated goodput on each of the benchmark's networks.
+//! Prints the simulated goodput on bad networks, where a slow CPU is the limit.
 
 use sim::goodput::{measure, rows, Verb};
 

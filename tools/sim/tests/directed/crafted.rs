@@ -282,6 +282,36 @@ fn the_round_trip_is_measured_while_a_response_is_missing() {
     assert!(endpoint.qp.statistics().rtt_ns > 8 * MILLISECOND);
 }
 
+/// Has the second response of [`reading`] go missing, and its repeat draw an RNR NAK.
+fn refuse_a_repeat(endpoint: &mut Endpoint) {
+    respond(endpoint, &[0, 2], MILLISECOND);
+    let nak = Header {
+        syndrome: Syndrome::NotReady(1),
+        ..header(0x11, 1, 0)
+    };
+    give(endpoint, nak, 0, false);
+}
+
+#[test]
+fn a_peer_that_falls_silent_after_an_rnr_nak_for_a_repeat_uses_up_the_retries() {
+    let mut endpoint = reading(1);
+    refuse_a_repeat(&mut endpoint);
+    while let Some(due) = endpoint.deadline().filter(|&due| due < 3000 * MILLISECOND) {
+        endpoint.run(due.max(MILLISECOND), 64);
+    }
+    assert_eq!(endpoint.qp.state(), State::Error);
+}
+
+#[test]
+fn going_back_over_a_read_that_has_begun_starts_no_request_in_sqd() {
+    let mut endpoint = reading(1);
+    endpoint.move_to(State::SendQueueDrain);
+    endpoint.post(request(Operation::Local { invalidates: false }, 0), Some(0));
+    refuse_a_repeat(&mut endpoint);
+    endpoint.run(2 * MILLISECOND, 64);
+    assert_eq!(endpoint.host.executed_locally, []);
+}
+
 #[test]
 fn no_probe_goes_to_a_peer_that_is_still_answering_repeats() {
     let mut endpoint = reading(2);
@@ -302,7 +332,7 @@ fn a_backlog_of_repeated_responses_puts_off_the_timeout_but_not_for_ever() {
         (endpoint.host.counter(Counter::Retries), endpoint.qp.state())
     };
     assert_eq!(repeat_until(1..2000), (0, State::ReadyToSend));
-    assert_eq!(repeat_until(2000..5000), (7, State::Error));
+    assert_eq!(repeat_until(2000..6000), (7, State::Error));
 }
 
 #[test]

@@ -213,13 +213,23 @@ fn a_read_fails_if_its_key_goes_while_it_is_answered() {
 }
 
 #[test]
-fn a_silent_peer_fails_the_request_exactly_when_its_retries_are_used() {
-    for retries in [0, 3, 7] {
-        let mut world = pair_with(|config| config.attributes.retry_count = retries);
-        world.network.cut = 0..u64::MAX;
-        assert_eq!(fails(&mut world, WRITE, 8, Some(0)), Status::RetryExceeded);
-        assert_eq!(world.now, (u64::from(retries) + 1) * (4096 << 14));
-        assert_eq!(world.host(0).counter(Counter::Retries), retries.into());
+fn a_silent_peer_fails_the_request_after_one_to_four_times_its_timeouts() {
+    let long = 20_000 * MTU;
+    for (timeout, retries) in [(1, 7), (10, 0), (14, 0), (14, 3), (14, 7), (17, 7)] {
+        for (operation, length) in [(WRITE, 8), (WRITE, long), (READ, long)] {
+            let large = |config: &mut Config| config.memory_size = long as usize;
+            for mut world in [pair_with(large), warm_pair_with(large)] {
+                let attributes = world.endpoints[0].qp.attributes_mut();
+                (attributes.timeout, attributes.retry_count) = (timeout, retries);
+                (world.network.cut, world.trace) = (0..u64::MAX, None);
+                let start = world.now;
+                let status = fails(&mut world, operation, length, Some(0));
+                assert_eq!(status, Status::RetryExceeded);
+                let least = (u64::from(retries) + 1) * (4096 << timeout.max(10));
+                assert!((least..4 * least).contains(&(world.now - start)));
+                assert_eq!(world.host(0).counter(Counter::Retries), retries.into());
+            }
+        }
     }
 }
 
@@ -285,5 +295,5 @@ fn a_dead_peer_is_not_sent_all_of_a_huge_message() {
     );
     let furthest = offsets(&world.sent(Kind::Write)).into_iter().max();
     assert_eq!(furthest, Some(16_383));
-    assert!(world.now < SECOND);
+    assert!(world.now < 4 * 8 * (4096 << 14));
 }

@@ -2,6 +2,7 @@
 
 //! Directed tests of two endpoints. Endpoint 0 sends the requests.
 
+mod congestion;
 mod crafted;
 mod errors;
 mod naks;

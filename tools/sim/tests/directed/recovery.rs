@@ -34,12 +34,24 @@ fn only_the_missing_responses_are_asked_for_again() {
 }
 
 #[test]
+fn the_oldest_gap_of_each_read_is_repaired_at_once() {
+    let mut world = warm_pair_with(|_| {});
+    world.lose_once(Kind::ReadResponse, &[1, 5, 9, 17]);
+    (0..3).for_each(|_| world.post(READ, 8 * MTU));
+    assert_eq!(world.finish(), [Status::Success; 3]);
+    let repeats = &world.sent(Kind::Read)[3..];
+    assert_eq!(offsets(repeats), [1, 9, 17, 5]);
+    assert_eq!(repeats[0].time, repeats[2].time);
+    assert!(repeats.iter().all(|repeat| repeat.header.length == MTU));
+}
+
+#[test]
 fn a_burst_of_losses_takes_few_round_trips() {
-    for (operation, kind) in [(WRITE, Kind::Write), (READ, Kind::ReadResponse)] {
+    for (operation, kind, repairs) in [(WRITE, Kind::Write, 3), (READ, Kind::ReadResponse, 1)] {
         let mut world = pair();
         world.lose_once(kind, &(2..18).collect::<Vec<_>>());
         transfer(&mut world, operation);
-        assert_eq!(world.host(0).counter(Counter::Retries), 3);
+        assert_eq!(world.host(0).counter(Counter::Retries), repairs);
     }
 }
 
@@ -111,7 +123,7 @@ fn a_response_that_never_arrives_uses_up_the_retries() {
     world.lose_once(Kind::ReadResponse, &[1; 1000]);
     world.post(READ, 20 * MTU);
     assert_eq!(world.finish(), [Status::RetryExceeded]);
-    assert!(world.now < 8 * (4096 << 14) + MILLISECOND);
+    assert!(world.now < 4 * 8 * (4096 << 14));
 }
 
 #[test]

@@ -11,6 +11,7 @@ from pyverbs import enums as e
 from device.conftest import PEER_QPN
 
 ECT0, CONGESTED = 2, 3
+FIRST_WINDOW = 10
 both_versions = pytest.mark.parametrize("version", (4, 6))
 
 
@@ -88,13 +89,15 @@ def second_flight(scripted, notify):
         previous = None
         while previous != (psn := max((frame.psn for frame in wire.received()), default=0)):
             previous = psn
-            time.sleep(0.2)
+            time.sleep(0.5)
         return psn
 
     with Capture(scripted.peer) as wire:
         for _ in range(60):
-            end.post_rdma(e.IBV_WR_RDMA_WRITE, end, 1 << 16)
-        first = highest_psn()
+            end.post_rdma(e.IBV_WR_RDMA_WRITE, end, 1024)
+        # The time until the ACK sets the pace of the second flight, so it must be short.
+        first = FIRST_WINDOW - 1
+        wire.expect(lambda frame: frame.psn == first, "the first flight")
         if notify:
             scripted.inject.send(packet(Op.CNP, end.qpn, 0, bytes(16)))
         scripted.inject.send(packet(Op.ACKNOWLEDGE, end.qpn, first, aeth()))

@@ -193,21 +193,22 @@ def test_the_packets_that_a_qp_holds_are_bounded(scripted):
     end = scripted.endpoint()
     scripted.inject.send(write(end, ack=True))
     scripted.expect_ack(0)
-    # All are near enough to be held.
     batches = [
         scripted.inject.aggregate(
             [packet(Op.SEND_MIDDLE, end.qpn, psn, bytes(4)) for psn in range(first, first + 60)]
         )
-        for first in range(100, 1300, 60)
+        for first in range(100, 4300, 60)
     ]
     before = scripted.device.counters()
     for psn, batch in enumerate(batches, 1):
         scripted.inject.send_frame(batch)
         # What is held expires a second after the last progress, which a slow kernel would outlast.
         scripted.inject.send(write(end, psn=psn))
-    wait_until(lambda: scripted.device.changes(before).get("rcvd_pkts") == 1220, "the packets")
+    wait_until(lambda: scripted.device.changes(before).get("rcvd_pkts") == 4270, "the packets")
     changes = scripted.device.changes(before)
-    assert (changes["rx_held_packets"], changes["rx_hold_overflow"]) == (1024, 176)
+    # The 68th batch finds PSN 68 expected, and is held as far as 4,096 past that.
+    held = 68 + 4096 - 100 + 1
+    assert (changes["rx_held_packets"], changes["rx_hold_overflow"]) == (held, 4200 - held)
 
 
 def test_a_misaligned_atomic_is_refused(scripted):
