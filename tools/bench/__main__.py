@@ -13,7 +13,7 @@ from harness import kernel
 
 from bench.cases import COUNTED, GROUPS, TIMED, WATCHED
 from bench.cost import compare_with_snapshot
-from bench.model import Results
+from bench.model import Case, Results
 from bench.profile import profiled
 from bench.report import report
 from bench.rounds import run_rounds, watched
@@ -28,8 +28,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("--only", default="", help=f"some of: {' '.join(NAMES)}")
     parser.add_argument("--case", default="", help="only the cases whose names match this pattern")
+    parser.add_argument("--who", default="", help="only the contenders that match this pattern")
     parser.add_argument("--rounds", type=int, help="5, or 1 on the counted clock")
-    parser.add_argument("--seconds", type=float, default=1, help="of traffic in a perftest run")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=1,
+        help="of traffic in a perftest run; a factor for `faults`",
+    )
     parser.add_argument("--driver", default=kernel.RUST, help="rxe measures C against itself")
     parser.add_argument("--module", type=Path, default=Path("results/stock/rust_rxe.ko"))
     parser.add_argument("--output", type=Path, default=Path("results/bench"))
@@ -56,6 +62,12 @@ def describe_machine(driver: str) -> dict[str, str]:
     }
 
 
+def _among(case: Case, pattern: str) -> Case:
+    contenders = tuple(who for who in case.contenders if re.search(pattern, who))
+    targets = tuple(target for target in case.targets if target.contender in contenders)
+    return replace(case, contenders=contenders, targets=targets)
+
+
 def main() -> None:
     arguments = parse_arguments()
     if arguments.plan:
@@ -70,7 +82,7 @@ def main() -> None:
     log, reports, regressions = kernel.KernelLog(), [], []
     for group in arguments.only:
         cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]
-        cases = [watched(case, log) for case in cases]
+        cases = [watched(_among(case, arguments.who), log) for case in cases]
         if arguments.profile:
             cases = [
                 replace(case, measure=profiled(case.measure, case.name, arguments.output))
@@ -80,7 +92,7 @@ def main() -> None:
         rounds = arguments.rounds or (5 if group in TIMED else 1)
         run_rounds(cases, rounds, results, arguments.output / f"{group}.json")
         # Sampling adds to the count.
-        if group in COUNTED and not arguments.profile:
+        if group == "cost" and not arguments.profile:
             regressions += compare_with_snapshot(results, cases, arguments.output)
         heading = f"## {group}: {rounds} rounds on {results.machine['cpus']}"
         reports.append(f"{heading}\n\n{report(results, cases)}")

@@ -1,18 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0
 """The cases of each group, and their targets."""
 
+import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from bench import nvme
 from bench.cost import life_of, request
+from bench.links import FAILED, PING, TCP_FILLED, WRONG, Bottleneck, crowd, fill
 from bench.model import (
     BANDWIDTH,
+    BBR,
     C_TO_US,
     CONTROL,
+    CUBIC,
+    FILLED,
     INSTRUCTIONS,
     MEDIAN,
     RATE,
+    RESENT,
+    SHARE,
     SIW,
     TAIL,
     TCP,
@@ -27,7 +35,6 @@ from bench.objects import objects
 from bench.sharing import DRIVER, shared_lines
 from bench.testbed import Link, Testbed
 from bench.traffic import (
-    RESENT,
     Bandwidth,
     Latency,
     latency_beside_a_stream,
@@ -36,7 +43,6 @@ from bench.traffic import (
 
 EVERYONE = (US, C, SIW, TCP)
 MIXED = (US_TO_C, C_TO_US)
-WITH_THE_C_PEER = tuple(no_worse(BANDWIDTH, contender) for contender in MIXED)
 SIZES = {"64 B": 64, "4 KiB": 4096, "64 KiB": 1 << 16, "1 MiB": 1 << 20}
 
 
@@ -133,47 +139,57 @@ def scale(testbed: Testbed) -> Iterator[Case]:
 
 
 def faults(testbed: Testbed) -> Iterator[Case]:
-    """Goodput through a bridge that loses, reorders, delays or queues."""
-    narrow = "tbf rate 100mbit burst 32k limit 64k"
-    fills_the_link = Target(BANDWIDTH, 9.5, baseline=None)
-    for verb, factor in (("write", 4), ("read", 3)):
-        clean = f"{verb}, clean bridge"
-        # The name, the queue, the C driver's rough MiB/s, the target, and the loss to plot.
-        networks: list[tuple[str, str, float, tuple[Target, ...], float | None]] = [
-            ("clean bridge", "", 30, (), 0),
-            ("0.1% loss", "netem loss 0.1%", 25, (Target(BANDWIDTH, 0.8, US, US, clean),), 0.1),
-            ("1% loss", "netem loss 1%", 6, times_c(factor), 1),
-            ("5% loss", "netem loss 5%", 1, times_c(8), 5),
-            ("1% reordered", "netem delay 1ms reorder 1%", 6, times_c(3), None),
-            ("10 ms delay", "netem delay 10ms", 6, times_c(factor), None),
-            ("100 Mbit/s", narrow, 6, (fills_the_link,), None),
-        ]
-        for name, queue, guess, targets, loss in networks:
-            # A second is only 50 round trips of the long path, and the window opens in 10.
-            stretch = 3 if "10ms" in queue else 1
-            link = Link(faults=queue)
-            stream = Bandwidth(testbed, verb, link=link, first_guess=guess, stretch=stretch)
-            point = ("loss", loss) if verb == "write" and loss is not None else None
-            contenders = (*(EVERYONE if point else (US, C)), *(MIXED if queue else ()))
-            targets += WITH_THE_C_PEER if queue else ()
-            yield Case(f"{verb}, {name}", stream, contenders, targets, point)
-        yield Case(
-            f"{verb}, 100 Mbit/s, 4 QPs",
-            partial(objects, testbed, Link(faults=narrow), verb, 4),
-            (US, C, *MIXED),
-            (fills_the_link, Target("least share", 0.5, baseline=None), *WITH_THE_C_PEER),
-        )
-    small = Link(local_queue="tbf rate 50mbit burst 16k limit 16k")
-    half_its_rate = Target(BANDWIDTH, 25e6 / 8 / (1 << 20), baseline=None)
+    """How much of a bottleneck is filled, when it loses, reorders, delays or is crowded."""
+
+    def at_least(metric: str, value: float) -> Target:
+        return Target(metric, value, baseline=None)
+
+    def at_most(metric: str, value: float) -> Target:
+        return Target(metric, value, baseline=None, at_most=True)
+
+    def netem(options: str, seconds: float = 2) -> Bottleneck:
+        return Bottleneck(200, f"netem rate {{}} delay {options}", seconds=seconds)
+
+    lossless, fair = (at_most(RESENT, 1),), (at_least(SHARE, 0.5),)
+    sound = (at_most(FAILED, 0), at_most(WRONG, 0))
+    # The name, the link, the percentages that writes and reads must fill, and more targets.
+    rows: list[tuple[str, Bottleneck, tuple[float, float], tuple[Target, ...]]] = [
+        ("50 µs", netem("50us", 1), (98, 98), lossless),
+        ("50 µs, 0.1% loss", netem("50us loss 0.1%", 1), (95, 95), ()),
+        ("50 µs, 1% loss", netem("50us loss 1%"), (95, 95), ()),
+        ("50 µs, 5% loss", netem("50us loss 5%"), (85, 85), ()),
+        ("50 µs, 24 frames", netem("50us limit 24"), (92, 92), ()),
+        ("10 ms", netem("10ms"), (95, 95), lossless),
+        ("10 ms, 0.1% loss", netem("10ms loss 0.1%", 5), (80, 90), ()),
+        ("10 ms, 1% loss", netem("10ms loss 1%", 5), (45, 75), ()),
+        ("1 ms, 1% reordered", netem("1ms reorder 1%"), (95, 95), lossless),
+        ("8 QPs, deep queue", crowd(25, "16m", 8), (85, 85), fair + lossless),
+        ("32 QPs, deep queue", crowd(25, "16m", 32), (85, 85), fair + lossless),
+        ("4 QPs, link slows", crowd(50, "16m", 4, slows=True), (85, 85), fair + lossless),
+        ("128 QPs, short queue", crowd(100, "64k", 128), (85, 85), fair),
+        ("32 devices to one", crowd(100, "64k", 1, senders=32), (85, 85), fair),
+    ]
+    losses = {"50 µs": 0.0} | {f"50 µs, {loss:g}% loss": loss for loss in (0.1, 1, 5)}
+    # Within a message or two of the C driver with itself.
+    with_the_c_peer = tuple(Target(FILLED, 0.99, C, contender) for contender in MIXED)
+    for name, link, least, more in rows:
+        for verb, percent in zip(("write", "read"), least, strict=True):
+            contenders = (US, C, *MIXED, *((CUBIC, BBR) if verb == "write" else ()))
+            targets = (at_least(FILLED, percent), *sound, *more, *with_the_c_peer)
+            point = ("loss", losses[name]) if verb == "write" and name in losses else None
+            measure = partial(fill, testbed, link, verb)
+            yield Case(f"{verb}, {name}", measure, contenders, targets, point)
+
     for verb in ("write", "read"):
-        stream = Bandwidth(testbed, verb, 2 << 20, small, first_guess=5)
-        yield Case(f"2 MiB {verb}, small local queue", stream, (US,), (half_its_rate,))
-    yield Case(
-        "write, clean link, busy CPUs",
-        partial(resends_with_busy_cpus, testbed, Bandwidth(testbed, "write")),
-        (US,),
-        (Target(RESENT, 0.1, baseline=None, at_most=True),),
-    )
+        link = replace(crowd(100, "16m", 8), warm_up=2.5, pings=True)
+        measure = partial(fill, testbed, link, verb)
+        yield Case(f"{verb}, pings beside 8 QPs", measure, targets=(at_most(PING, 10),))
+    quarters = (at_least(FILLED, 25), at_least(TCP_FILLED, 25))
+    for verb, ms, rival in itertools.product(("write", "read"), (10, 100), (1, -2)):
+        # 50 Mbit/s are 6,250 bytes in a millisecond.
+        link = replace(crowd(50, str(6250 * ms), 1), warm_up=5, seconds=15, rival=rival)
+        name = f"{verb}, {'before' if rival > 0 else 'after'} TCP cubic, {ms} ms of queue"
+        yield Case(name, partial(fill, testbed, link, verb), targets=quarters)
 
 
 def speed(testbed: Testbed) -> Iterator[Case]:
@@ -193,6 +209,17 @@ def speed(testbed: Testbed) -> Iterator[Case]:
     yield Case("64 B writes", write(size=64), targets=(Target(RATE, 5),))
     beside = partial(latency_beside_a_stream, testbed)
     yield Case("64 B latency beside a stream", beside, targets=(no_worse(MEDIAN),))
+    small = Link(local_queue="tbf rate 50mbit burst 16k limit 16k")
+    half_its_rate = Target(BANDWIDTH, 25e6 / 8 / (1 << 20), baseline=None)
+    for verb in ("write", "read"):
+        stream = Bandwidth(testbed, verb, 2 << 20, small, first_guess=5)
+        yield Case(f"2 MiB {verb}, small local queue", stream, (US,), (half_its_rate,))
+    yield Case(
+        "write, busy CPUs",
+        partial(resends_with_busy_cpus, testbed, write()),
+        (US,),
+        (Target(RESENT, 0.1, baseline=None, at_most=True),),
+    )
     storage = (Target(nvme.SEQUENTIAL, 4), Target(nvme.RANDOM, 1.5))
     yield Case("NVMe-oF", partial(nvme.nvme, testbed), with_tcp, storage)
 
@@ -213,5 +240,5 @@ GROUPS: dict[str, Callable[[Testbed], Iterator[Case]]] = {
     group.__name__: group for group in (cost, sharing, core, scale, faults, speed, sizes)
 }
 # Each of these kinds has a machine of its own: one on the counted clock, one with a plugin.
-COUNTED, WATCHED = {"cost"}, {"sharing"}
+COUNTED, WATCHED = {"cost", "faults"}, {"sharing"}
 TIMED = set(GROUPS) - COUNTED - WATCHED

@@ -11,9 +11,11 @@ from pathlib import Path
 US, C, US_TO_C, C_TO_US, SIW, TCP = "rust_rxe", "C", "rust_rxe>C", "C>rust_rxe", "siw", "TCP"
 # The C driver once more, on hosts of its own. Its ratio to the first is the noise of the method.
 CONTROL = "C again"
+CUBIC, BBR = "TCP cubic", "TCP BBR"
 
 BANDWIDTH, CPU, RATE = "MiB/s", "CPU s/GiB", "messages/s"
 MEDIAN, TAIL = "median µs", "99% µs"
+FILLED, SHARE, RESENT = "% of the link", "least share", "% resent"
 INSTRUCTIONS = "thousand instructions"
 
 type Sample = dict[str, float]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Measures the cost of many verbs objects, and how QPs share a link. Prints "VALUE METRIC" lines.
+ * Measures the cost of many verbs objects. Prints "VALUE METRIC" lines.
  *
  * Usage: objects DEVICE GID_INDEX DEVICE GID_INDEX MODE AMOUNT
  *
@@ -8,7 +8,6 @@
  *   overflows    AMOUNT QPs, each with a CQ that overflows
  *   regions      AMOUNT regions of one page
  *   region       one region of AMOUNT MiB
- *   write, read  AMOUNT QPs that stream 64 KiB messages
  */
 #include <err.h>
 #include <infiniband/verbs.h>
@@ -22,7 +21,7 @@
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define MUST(call) ({ __auto_type ok_ = (call); if (!ok_) err(1, "%s", #call); ok_; })
 
-enum { PAGE = 4096, MESSAGE = 65536, DEPTH = 16, IDLE_DEPTH = 4, STREAM_SECONDS = 2 };
+enum { PAGE = 4096, DEPTH = 16, IDLE_DEPTH = 4 };
 
 struct host {
 	struct ibv_pd *pd;
@@ -189,44 +188,6 @@ static void measure_regions(int count, size_t length)
 	printf("%ld KiB in the kernel\n", kernel_kib() - kib);
 }
 
-static void measure_shares(int pairs, enum ibv_wr_opcode opcode)
-{
-	struct ibv_mr *local = MUST(ibv_reg_mr(hosts[0].pd, memory(MESSAGE), MESSAGE, ACCESS));
-	struct ibv_mr *remote = MUST(ibv_reg_mr(hosts[1].pd, memory(MESSAGE), MESSAGE, ACCESS));
-	struct ibv_sge sge = { (uintptr_t)local->addr, MESSAGE, local->lkey };
-	struct ibv_send_wr *refused, request = {
-		.sg_list = &sge, .num_sge = 1, .opcode = opcode,
-		.wr.rdma = { (uintptr_t)remote->addr, remote->rkey },
-	};
-	struct ibv_qp **qps = create_pairs(pairs, DEPTH);
-	long *done = MUST(calloc(pairs, sizeof(*done))), total = 0, least;
-	double start;
-
-	connect_pairs(qps, pairs);
-	start = now();
-	for (int i = 0; i < pairs * DEPTH; i++) {
-		request.wr_id = i % pairs;
-		MUST(!ibv_post_send(qps[2 * request.wr_id], &request, &refused));
-	}
-	while (now() < start + STREAM_SECONDS) {
-		struct ibv_wc completion;
-
-		if (ibv_poll_cq(hosts[0].cq, 1, &completion) != 1)
-			continue;
-		if (completion.status != IBV_WC_SUCCESS)
-			errx(1, "a request failed: %s", ibv_wc_status_str(completion.status));
-		request.wr_id = completion.wr_id;
-		done[request.wr_id]++;
-		total++;
-		MUST(!ibv_post_send(qps[2 * request.wr_id], &request, &refused));
-	}
-	least = MUST(total);
-	for (int i = 0; i < pairs; i++)
-		least = done[i] < least ? done[i] : least;
-	printf("%f MiB/s\n", total * (MESSAGE / 1048576.0) / STREAM_SECONDS);
-	printf("%f least share\n", (double)least * pairs / total);
-}
-
 int main(int argc, char **argv)
 {
 	if (argc != 7)
@@ -244,10 +205,6 @@ int main(int argc, char **argv)
 		measure_regions(amount, PAGE);
 	else if (!strcmp(mode, "region"))
 		measure_regions(1, (size_t)amount << 20);
-	else if (!strcmp(mode, "write"))
-		measure_shares(amount, IBV_WR_RDMA_WRITE);
-	else if (!strcmp(mode, "read"))
-		measure_shares(amount, IBV_WR_RDMA_READ);
 	else
 		errx(2, "no such mode: %s", mode);
 	return 0;

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What perftest cannot measure, through objects.c: many objects, and each QP's share of a link."""
+"""What perftest cannot measure, through objects.c: the cost of many objects."""
 
 from pathlib import Path
 

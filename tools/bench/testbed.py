@@ -7,9 +7,9 @@ from pathlib import Path
 from harness import kernel
 from harness.kernel import Module
 from harness.network import Network, Pair
-from harness.process import run
+from harness.process import run, wait_until
 
-from bench.model import C_TO_US, CONTROL, SIW, TCP, US, US_TO_C, C
+from bench.model import BBR, C_TO_US, CONTROL, CUBIC, SIW, TCP, US, US_TO_C, C
 
 SIW_MODULE = Path("/opt/rust_rxe/siw/siw.ko")
 
@@ -19,8 +19,6 @@ class Link:
     mtu: int = 1500
     # Segmentation offload off and GRO on, so that the link carries one frame at a time.
     frame_by_frame: bool = False
-    # A queue for both directions of a bridge between the hosts; "" is a clean bridge.
-    faults: str | None = None
     one_device: bool = False
     # A queue on the hosts' own interfaces.
     local_queue: str | None = None
@@ -47,38 +45,54 @@ class Testbed:
             C_TO_US: (kernel.C, our_driver),
             SIW: (None, None),
             TCP: (None, None),
+            CUBIC: (None, None),
+            BBR: (None, None),
         }
-        self._pairs: dict[tuple[str, int, bool, str | None], Pair] = {}
-        self._faults: dict[str, str | None] = {}
+        self._pairs: dict[tuple[str, int, str | None], Pair] = {}
+        self._stars: dict[str, list[Pair]] = {}
+        self._local_queues: dict[str, str | None] = {}
 
     def pair(self, contender: str, link: Link) -> Pair:
-        key = (contender, link.mtu, link.faults is not None, link.card)
+        key = (contender, link.mtu, link.card)
         # There is only one pair of cards.
-        if any(other != key if link.card else other[1:] != key[1:] for other in self._pairs):
+        is_other = (other != key if link.card else other[1:] != key[1:] for other in self._pairs)
+        if self._stars or any(is_other):
             self.clear()
         if key not in self._pairs:
             self._pairs[key] = self._make(*key)
         pair = self._pairs[key]
         if link.card is not None:
             return pair
-        if link.faults is None:
-            pair.set_offloads(not link.frame_by_frame, gro=link.frame_by_frame)
-            if self._faults.get(pair.a.name) != link.local_queue:
-                for host in pair:
-                    host.shape(link.local_queue)
-                self._faults[pair.a.name] = link.local_queue
-        elif self._faults.get(pair.a.name, "") != link.faults:
-            pair.set_faults(link.faults or None)
-            self._faults[pair.a.name] = link.faults
+        pair.set_offloads(not link.frame_by_frame, gro=link.frame_by_frame)
+        if self._local_queues.get(pair.a.name) != link.local_queue:
+            for host in pair:
+                host.shape(link.local_queue)
+            self._local_queues[pair.a.name] = link.local_queue
         return Pair(pair.a, pair.a) if link.one_device else pair
+
+    def star(self, contender: str, spokes: int, sink_asks: bool) -> list[Pair]:
+        """Pairs on one bridge that have their `b` in common, at port0. The requester's driver is on
+        each `a`, unless there are several and the `sink_asks`."""
+        if self._pairs or spokes > 1 or any(len(star) > 1 for star in self._stars.values()):
+            self.clear()
+        if contender not in self._stars:
+            sink, *others = hosts = [self.network.host() for _ in range(spokes + 1)]
+            bridge = self.network.bridge(*hosts)
+            drivers = self.drivers[contender][:: -1 if spokes > 1 and sink_asks else 1]
+            for host in hosts:
+                if (driver := drivers[host is sink]) is not None:
+                    wait_until(host.add_device(driver).is_active, f"the port of {host} to come up")
+            self._stars[contender] = [Pair(host, sink, bridge) for host in others]
+        return self._stars[contender]
 
     def clear(self) -> None:
         self.network.close()
         self._pairs.clear()
-        self._faults.clear()
+        self._stars.clear()
+        self._local_queues.clear()
 
-    def _make(self, contender: str, mtu: int, bridged: bool, card: str | None) -> Pair:
-        pair = self.network.pair(*self.drivers[contender], mtu, bridged, card)
+    def _make(self, contender: str, mtu: int, card: str | None) -> Pair:
+        pair = self.network.pair(*self.drivers[contender], mtu, card=card)
         if contender == SIW:
             if not kernel.is_loaded("siw"):
                 self.module.load_dependencies(SIW_MODULE)

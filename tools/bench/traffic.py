@@ -12,7 +12,7 @@ from harness import programs
 from harness.network import Host, Pair
 from harness.process import Failure, Process
 
-from bench.model import BANDWIDTH, CPU, MEDIAN, RATE, SIW, TAIL, TCP, Sample
+from bench.model import BANDWIDTH, CPU, MEDIAN, RATE, RESENT, SIW, TAIL, TCP, Sample
 from bench.testbed import Link, Testbed
 
 MIB = 1 << 20
@@ -65,10 +65,9 @@ class Bandwidth:
         qps: int = 1,
         options: Sequence[str] = (),
         first_guess: float = 30,
-        stretch: float = 1,
     ) -> None:
-        """`first_guess`, in MiB/s, sizes the first run. `stretch` makes every run longer."""
-        self._seconds = testbed.seconds * stretch
+        """`first_guess`, in MiB/s, sizes the first run."""
+        self._seconds = testbed.seconds
         self._testbed, self._link = testbed, link or Link()
         self._verb, self._size, self._qps, self._options = verb, size, qps, options
         self._first_rate = min(first_guess * MIB / size, 15000)
@@ -148,9 +147,6 @@ def latency_beside_a_stream(testbed: Testbed, contender: str) -> Sample:
         if client.ended():
             raise Failure(str(client))
     return sample
-
-
-RESENT = "% resent"
 
 
 def resends_with_busy_cpus(testbed: Testbed, stream: Bandwidth, contender: str) -> Sample:

@@ -17,6 +17,7 @@ void open_end(struct end *end, char **words)
 	CHECK(end->context = ibv_open_device(*device));
 	ibv_free_device_list(devices);
 	end->gid_index = atoi(words[1]);
+	end->timeout = 17;
 	TRY(ibv_query_gid(end->context, 1, end->gid_index, &end->gid));
 	CHECK(end->pd = ibv_alloc_pd(end->context));
 	CHECK(end->channel = ibv_create_comp_channel(end->context));
@@ -58,7 +59,7 @@ void connect_end(struct end *end, const struct end *peer)
 		.max_rd_atomic = QUEUE_DEPTH,
 		.max_dest_rd_atomic = QUEUE_DEPTH,
 		.min_rnr_timer = 12,
-		.timeout = 17,
+		.timeout = end->timeout,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 	};

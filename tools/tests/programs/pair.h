@@ -21,6 +21,8 @@ struct end {
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
+	/* For `connect_end`. `open_end` makes it half a second. */
+	uint8_t timeout;
 };
 
 /* Makes all but the QP. The words are DEVICE GID_INDEX. */
