@@ -88,6 +88,12 @@ impl<T: Tables> Responder<T> {
             }
             Expected::Overtaken(_) if cx.may_have_overtaken => {}
             Expected::Awaited | Expected::Overtaken(_) => self.report_gap(),
+            // The gap that a dropped packet leaves is reported when its turn comes.
+            Expected::Held => {
+                if let Some(held) = &mut self.held {
+                    held.is_cut_short |= distance > held.highest.since(self.psn);
+                }
+            }
             // A late original looks the same, so it too rules out another NAK.
             Expected::Missing { went_back } if distance < highest => *went_back = true,
             // The newest packet again, alone and not right behind its first copy: the peer probes
@@ -131,10 +137,11 @@ impl<T: Tables> Responder<T> {
         }
         let held = self.held.get_or_insert(Held {
             highest: psn,
+            is_cut_short: false,
             expires: cx.now.plus(HOLD_TIME),
         });
         if psn.since(self.psn) > held.highest.since(self.psn) {
-            held.highest = psn;
+            (held.highest, held.is_cut_short) = (psn, false);
         }
         true
     }

@@ -77,6 +77,8 @@ impl From<Failure> for Reject {
 #[derive(Clone, Copy)]
 struct Held {
     highest: Psn,
+    /// A later one found no room, and no NAK has told the peer of a gap.
+    is_cut_short: bool,
     expires: Instant,
 }
 
@@ -378,6 +380,9 @@ impl<T: Tables> Responder<T> {
                 held.expires = cx.now.plus(HOLD_TIME);
                 self.expected = Expected::Held;
             } else {
+                if held.is_cut_short {
+                    self.report_gap();
+                }
                 self.discard_held(cx.host);
             }
         }

@@ -109,3 +109,20 @@ fn a_page_is_used_when_it_arrives_and_not_only_when_the_peer_retries() {
         assert_eq!(world.host(0).send_completions.len(), 1, "{case:?}");
     }
 }
+
+#[test]
+fn what_finds_no_room_behind_a_short_fault_draws_a_nak() {
+    for hold_limit in [1, 4, 7] {
+        // Only the last packet asks for an ACK, and neither a probe nor a timeout will come.
+        let mut world = pair_with(|config| {
+            (config.attributes.timeout, config.tuning.first_window) = (0, 200);
+        });
+        world.endpoints[1].host.hold_limit = hold_limit;
+        stall(&mut world, 1, (WRITE, 8 * MTU, 0));
+        world.run_until(MILLISECOND);
+        world.ring(1).host.absent = 0..0;
+        assert_eq!(world.finish(), [Status::Success], "room for {hold_limit}");
+        assert!(world.memories_agree(8 * MTU));
+        assert_eq!(world.host(1).counter(Counter::OutOfSequence), 1);
+    }
+}
