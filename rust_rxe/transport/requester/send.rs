@@ -403,6 +403,12 @@ impl<T: Tables> Requester<T> {
                     self.splits.push(end);
                 }
                 self.replies_due = self.replies_due.saturating_add(1);
+            } else if !self.peer.acks_on_request()
+                && entry.index == 0
+                && start > entry.first
+                && end == entry.end
+            {
+                self.await_ack_of_message(cx);
             }
         }
         let is_heard = !is_run || end == entry.end || !self.peer.acks_whole_messages();

@@ -47,6 +47,8 @@ pub(super) struct Timers {
     timeout: Option<Instant>,
     rnr: Option<Instant>,
     stretch: Option<Instant>,
+    /// No probe goes before this, not even that of a timeout.
+    quiet_until: Instant,
     peer_not_ready: bool,
     delays: u16,
     probes: u8,
@@ -88,6 +90,20 @@ impl Timers {
             let doubled = probe_timeout.saturating_mul(1 << self.probes.min(32));
             now.plus(doubled.min(MAX_PROBE_INTERVAL).max(probe_timeout))
         });
+    }
+
+    /// Lets no probe go before `until`. Timeouts go on, and use up their retries.
+    pub(super) fn keep_quiet(&mut self, until: Instant) {
+        self.quiet_until = until;
+    }
+
+    /// Puts off a probe that is due `now`, if it has to wait. Returns whether it has.
+    pub(super) fn defers_probe(&mut self, now: Instant) -> bool {
+        let is_quiet = now < self.quiet_until;
+        if is_quiet {
+            self.probe = Some(self.quiet_until);
+        }
+        is_quiet
     }
 
     /// Undoes the doubling of the probe timer.

@@ -217,6 +217,34 @@ fn whole_message_acks_survive_loss_with_no_timeout() {
     (0..2).for_each(|seed| send_whole_messages(0, 0.01, seed));
 }
 
+#[test]
+fn no_probe_crosses_the_ack_of_a_whole_message() {
+    let quirks = Quirks {
+        acks_whole_messages: true,
+        ..Quirks::default()
+    };
+    for (timeout, first_window) in [(0, 1), (17, 1), (17, 10), (18, 1), (18, 10)] {
+        for (packets, knows_rtt) in (2..80).flat_map(|count| [(count, false), (count, true)]) {
+            let mut config = config(timeout);
+            config.tuning.first_window = first_window;
+            let mut world = strict_responder(&config, quirks, 1);
+            world.network.delay = 150 * MILLISECOND;
+            if knows_rtt {
+                post(&mut world, WRITE, 1);
+                assert_eq!(finish(&mut world), [Status::Success]);
+            }
+            post(&mut world, WRITE, packets * MTU);
+            while world.endpoints[0].host.send_completions.is_empty() {
+                world.step(u64::MAX).expect("the request has stalled");
+            }
+
+            let case = (timeout, first_window, packets, knows_rtt);
+            assert_eq!(world.in_flight(), 0, "{case:?}");
+            assert_eq!(finish(&mut world), [Status::Success], "{case:?}");
+        }
+    }
+}
+
 /// Writes PSNs 1 to 16 to a responder that ACKs only the last, through a queue with room for nine.
 fn write_through_shallow_queue(timeout: u8, lost_from: usize, lost: &[u32]) {
     let quirks = Quirks {

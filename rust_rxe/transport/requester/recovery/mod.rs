@@ -139,6 +139,7 @@ impl<T: Tables> Requester<T> {
                 // Another timer may be due as well.
                 return self.expire_timers(cx);
             }
+            Some(Expiry::Probe) if self.timers.defers_probe(now) => return,
             Some(Expiry::Probe) => {
                 cx.host.count(Counter::Probes);
                 self.plan_probe(now, cx.tuning);
@@ -151,6 +152,9 @@ impl<T: Tables> Requester<T> {
                 if self.is_lossy() || !self.peer.acks_on_request() {
                     // It may take many probes for one to get through, or to draw a word.
                     self.timers.restart_probes();
+                }
+                if self.timers.defers_probe(now) {
+                    return;
                 }
                 // What is outstanding may only be late, so the answer decides what else goes again.
                 self.plan_probe(now, cx.tuning);

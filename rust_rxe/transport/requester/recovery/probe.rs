@@ -123,6 +123,21 @@ impl<T: Tables> Requester<T> {
         )
     }
 
+    /// Gives the end of the oldest message, which has just gone, time to be answered. The peer may
+    /// have waited for it, and a probe that crosses the ACK could outlive the connection.
+    #[cold]
+    pub(in crate::transport::requester) fn await_ack_of_message(
+        &mut self,
+        cx: &Context<'_, impl Host>,
+    ) {
+        let probe_timeout = self.probe_timeout(cx.attributes, cx.tuning);
+        let measured = probe_timeout.filter(|_| self.rtt.smoothed() > 0);
+        // No longer than a try, so that each still has its probe.
+        if let Some(wait) = measured.into_iter().chain(cx.attributes.timeout_ns()).min() {
+            self.timers.keep_quiet(cx.now.plus(wait));
+        }
+    }
+
     /// Whether what comes now may be the answer to a probe.
     #[inline]
     pub(super) fn may_answer_probe(&self, now: Instant, tuning: &Tuning) -> bool {
