@@ -24,6 +24,9 @@ struct rxe_parameters {
 	u32 max_mr;
 	u32 max_mw;
 	u32 max_gid;
+	u32 max_qp_wr;
+	u32 max_srq_wr;
+	u32 max_cqe;
 	u32 max_qp_rd_atom;
 	u32 max_sge;
 	u32 max_inline_data;
@@ -31,9 +34,12 @@ struct rxe_parameters {
 	bool nic_segmentation;
 	bool ecn;
 	bool replace_rxe;
+	bool shortcut;
+	bool strict;
+	char card[32];
 };
 
-const struct rxe_parameters *rxe_helper_parameters(void);
+struct rxe_parameters *rxe_helper_parameters(void);
 
 struct module *rxe_helper_this_module(void);
 

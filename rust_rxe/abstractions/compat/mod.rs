@@ -15,15 +15,38 @@ pub(crate) mod string;
 pub(super) mod sys_mem;
 
 use super::bindings;
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
+};
 
 /// The module's parameters, which `parameters.c` declares.
 pub(crate) type Parameters = bindings::rxe_parameters;
 
-/// Their values.
-pub(crate) fn parameters() -> &'static Parameters {
-    // SAFETY: The pointer is to a static. Its fields have no files in sysfs, so only the loader
-    // writes them, before any of our code runs.
-    unsafe { &*bindings::parameters() }
+/// Their values, once `settle` has checked and changed them. Sysfs shows the same. Only the first
+/// call can succeed.
+pub(crate) fn parameters(
+    settle: impl FnOnce(&mut Parameters) -> Result,
+) -> Result<&'static Parameters> {
+    static CALLS: Atomic<u32> = Atomic::new(0);
+    if CALLS.xchg(1, Relaxed) != 0 {
+        return Err(EBUSY);
+    }
+    // SAFETY: The function has no requirements.
+    let shown = unsafe { bindings::parameters() };
+    // SAFETY: The pointer is to a static. Its files in sysfs are read-only, so only the loader has
+    // written it, before any of our code ran.
+    let mut values = unsafe { shown.read() };
+    settle(&mut values)?;
+    // SAFETY: This is the last write, and no reference exists yet. Sysfs may be reading a field, and
+    // then shows its old value or its new one.
+    unsafe {
+        shown.write_volatile(values);
+        Ok(&*shown)
+    }
 }
 
 /// A table with no callback, to fill the members that it lacks before 7.1.

@@ -71,7 +71,7 @@ pub(super) struct Owner {
     /// The VLAN of the interface with the address.
     pub(super) vlan: Option<u16>,
     /// That interface's index.
-    interface: i32,
+    pub(super) interface: i32,
     /// Its link. A macvlan and the interface below it answer ARP for each other.
     link: InterfaceId,
 }

@@ -59,7 +59,7 @@ pub(crate) fn has_congestion_mark(traffic_class: u8) -> bool {
 /// How packets reach their destination.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Way {
-    /// It is an address of the sending device.
+    /// It is an address of the sending device, which hands them over itself.
     Local,
     Routed,
     /// There is no route.
@@ -97,7 +97,7 @@ impl Path {
             id: 0,
             source_port: address.source_port(egress.number.get(), peer.get()),
         };
-        let flow = Flow {
+        let mut flow = Flow {
             source: envelope.source,
             destination: envelope.destination,
             source_port: envelope.source_port,
@@ -109,9 +109,12 @@ impl Path {
         let directory = &egress.network.directory;
         let generation = directory.generation();
         let place = Place::new(address.namespace, flow.destination, flow.interface);
-        let way = if directory.as_owner(place, &egress.port, None).is_some() {
+        let own = directory.as_owner(place, &egress.port, None);
+        let way = if own.is_some() && egress.network.options.shortcut {
             Way::Local
         } else {
+            // IPv4 finds a local route only by way of the interface that has the address.
+            flow.interface = own.map_or(flow.interface, |own| own.interface);
             let found = egress.route.look_up(address.namespace, &flow);
             found.map_or(Way::None, |()| Way::Routed)
         };

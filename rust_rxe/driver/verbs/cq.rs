@@ -27,11 +27,8 @@ use crate::driver::{
 
 pub(crate) struct CqObject {
     pub(super) cq: Arc<Cq>,
+    device: Arc<Device>,
     _share: Share,
-}
-
-fn check_size(entries: u32) -> Result {
-    ensure((1..=MAX_COMPLETIONS).contains(&entries), EINVAL)
 }
 
 fn user_ring(entries: u32, user: &UserData<'_, Mappings>) -> Result<Ring> {
@@ -44,22 +41,33 @@ fn user_ring(entries: u32, user: &UserData<'_, Mappings>) -> Result<Ring> {
 impl rdma::CompletionQueue<Device> for CqObject {
     fn new(device: &Arc<Device>, init: CqInit, user: User<'_>) -> Result<(Self, u32)> {
         ensure(init.flags == 0, EOPNOTSUPP)?;
-        check_size(init.entries)?;
+        // The core makes the CQ of QP 1 as it registers the device, and does not ask what fits.
+        let limit = match user.is_none() && !device.is_registered() {
+            true => MAX_COMPLETIONS,
+            false => device.stack.settings.max_cqe,
+        };
+        device.check_size("create a CQ", "cqe", init.entries, limit)?;
         let _share = device.quotas.cqs.take(1)?;
         let ring = user.map(|user| user_ring(init.entries, user)).transpose()?;
-        let capacity = ring.as_ref().map_or(init.entries, Ring::capacity);
+        let capacity = ring
+            .as_ref()
+            .map_or(init.entries, Ring::capacity)
+            .min(limit);
         if let Some(kernel) = &init.kernel_cq {
             kernel.allocate(capacity)?;
         }
         let queues = device.stack.queues.clone();
         let cq = Cq::new(ring, init.kernel_cq, init.events, queues)?;
-        Ok((Self { cq, _share }, capacity))
+        let device = device.clone();
+        Ok((Self { cq, device, _share }, capacity))
     }
 
     fn resize(&self, entries: u32, user: &UserData<'_, Mappings>) -> Result<u32> {
-        check_size(entries)?;
+        let limit = self.device.stack.settings.max_cqe;
+        self.device
+            .check_size("resize a CQ", "cqe", entries, limit)?;
         let new = user_ring(entries, user)?;
-        let capacity = new.capacity();
+        let capacity = new.capacity().min(limit);
         self.cq.resize(new, entries).map(|()| capacity)
     }
 

@@ -3,6 +3,7 @@
 //! The module, its devices, and each verb: check, build, publish.
 
 mod abi_check;
+mod cards;
 mod cq;
 mod device;
 mod module;

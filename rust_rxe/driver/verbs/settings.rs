@@ -2,6 +2,7 @@
 
 //! The limits of a device, and the module's switches.
 
+use super::cards;
 use crate::abstractions::compat;
 use crate::driver::{
     prelude::*,
@@ -25,9 +26,12 @@ pub(super) const MAX_GROUPS: u32 = 8192;
 /// The module's parameters. `parameters.c` describes each.
 pub(super) type Settings = &'static compat::Parameters;
 
-/// Reads the parameters, and logs the one that is out of range.
+/// Reads the parameters, and logs the one that is wrong.
 pub(super) fn read() -> Result<Settings> {
-    let all = compat::parameters();
+    compat::parameters(|all| check_ranges(all).and_then(|()| cards::lower_limits(all)))
+}
+
+fn check_ranges(all: &compat::Parameters) -> Result {
     for (name, value, least, most) in [
         ("max_qp", all.max_qp, 1, MAX_OBJECTS),
         ("max_cq", all.max_cq, 1, MAX_OBJECTS),
@@ -38,6 +42,9 @@ pub(super) fn read() -> Result<Settings> {
         ("max_mw", all.max_mw, 1, MAX_OBJECTS),
         // The first is the default GID, which need not be an address of the interface.
         ("max_gid", all.max_gid, 2, MAX_GIDS),
+        ("max_qp_wr", all.max_qp_wr, 1, MAX_REQUESTS),
+        ("max_srq_wr", all.max_srq_wr, 1, MAX_REQUESTS),
+        ("max_cqe", all.max_cqe, 1, MAX_COMPLETIONS),
         ("max_qp_rd_atom", all.max_qp_rd_atom, 1, MAX_READS),
         ("max_sge", all.max_sge, 1, uapi::MAX_SGES),
         ("max_inline_data", all.max_inline_data, 0, uapi::MAX_INLINE),
@@ -47,5 +54,5 @@ pub(super) fn read() -> Result<Settings> {
             return Err(EINVAL);
         }
     }
-    Ok(all)
+    Ok(())
 }

@@ -6,7 +6,6 @@ use super::{
     device::Device,
     pd::PdObject,
     respond,
-    settings::MAX_REQUESTS,
     User, //
 };
 use crate::abstractions::rdma::{
@@ -42,6 +41,7 @@ pub(crate) struct SrqObject {
     pub(super) pd: PdId,
     pub(super) limits: Limits,
     kernel: Option<Arc<Posted<()>>>,
+    device: Arc<Device>,
     _share: Share,
 }
 
@@ -50,11 +50,13 @@ impl rdma::SharedQueue<Device> for SrqObject {
     fn new(pd: &PdObject, init: SrqInit, user: User<'_>) -> Result<Self> {
         let (stack, wanted) = (&pd.device.stack, init.wanted);
         ensure(init.is_basic, EOPNOTSUPP)?;
-        ensure((1..=MAX_REQUESTS).contains(&wanted.max_wr), EINVAL)?;
-        ensure(wanted.max_sge <= stack.settings.max_sge, EINVAL)?;
+        let max_sges = wanted.max_sge.max(1);
+        let check = |name, value, limit| pd.device.check_size("create an SRQ", name, value, limit);
+        check("max_wr", wanted.max_wr, stack.settings.max_srq_wr)?;
+        check("max_sge", max_sges, stack.settings.max_sge)?;
         let _share = pd.device.quotas.srqs.take(1)?;
         let limits = Limits {
-            max_sges: wanted.max_sge.max(1),
+            max_sges,
             max_inline: 0,
         };
         let entries = if let Some(posted) = &init.kernel_queue {
@@ -74,14 +76,15 @@ impl rdma::SharedQueue<Device> for SrqObject {
             pd: pd.id,
             limits,
             kernel: init.kernel_queue,
+            device: pd.device.clone(),
             _share,
         })
     }
 
     fn attributes(&self) -> SrqAttributes {
-        let state = self.srq.state.lock();
+        let (state, limit) = (self.srq.state.lock(), self.device.stack.settings.max_srq_wr);
         SrqAttributes {
-            max_wr: state.entries.len_and_capacity().1.min(MAX_REQUESTS),
+            max_wr: state.entries.len_and_capacity().1.min(limit),
             max_sge: self.limits.max_sges,
             limit: state.limit,
         }
@@ -92,7 +95,9 @@ impl rdma::SharedQueue<Device> for SrqObject {
         user.map_or(Ok(()), |user| user.read(&mut command))?;
         let now = self.attributes();
         let size = max_wr.unwrap_or(now.max_wr);
-        ensure((1..=MAX_REQUESTS).contains(&size), EINVAL)?;
+        let most = self.device.stack.settings.max_srq_wr;
+        self.device
+            .check_size("resize an SRQ", "max_wr", size, most)?;
         ensure(limit.unwrap_or(now.limit) <= size, EINVAL)?;
         if max_wr.is_some() {
             self.resize(size, ModifySrqCommand::read(&command), user)?;

@@ -186,6 +186,11 @@ impl Device {
         Arc::pin_init(device, GFP_KERNEL)
     }
 
+    /// Whether the core has finished registering it.
+    pub(in crate::driver::verbs) fn is_registered(&self) -> bool {
+        self.link.lock().is_registered
+    }
+
     /// Whether this is the device of `netdev`.
     pub(in crate::driver::verbs) fn is_on(&self, netdev: &NetDevice) -> bool {
         let own = self.port.netdev.lock();

@@ -161,6 +161,19 @@ impl Device {
         }
     }
 
+    /// Refuses a size that is zero or above `limit`, and says why.
+    pub(super) fn check_size(&self, verb: &str, name: &str, value: u32, limit: u32) -> Result {
+        ensure((1..=limit).contains(&value), EINVAL).inspect_err(|_| {
+            let reporter = self.reporter();
+            match value {
+                0 => reporter.log(format_args!("refused to {verb}: {name} is 0")),
+                _ => reporter.log(format_args!(
+                    "refused to {verb}: {name} is {value}, and the limit is {limit}"
+                )),
+            }
+        })
+    }
+
     fn saturated(&self, counter: Counter) -> u32 {
         u32::try_from(self.reporter().get(counter)).unwrap_or(u32::MAX)
     }
@@ -231,17 +244,18 @@ impl Provider for Device {
             // Kernel consumers register 4 KiB pages, whatever the size of the system's.
             page_sizes: 0xffff_f000,
             max_qp: limits.max_qp,
-            max_qp_wr: settings::MAX_REQUESTS,
+            max_qp_wr: limits.max_qp_wr,
             max_sge: limits.max_sge,
             max_qp_rd_atom: limits.max_qp_rd_atom,
             max_cq: limits.max_cq,
-            max_cqe: settings::MAX_COMPLETIONS,
+            max_cqe: limits.max_cqe,
             max_mr: limits.max_mr,
             max_fast_reg_pages: settings::MAX_FAST_PAGES,
             max_mw: limits.max_mw,
             max_pd: limits.max_pd,
             max_ah: limits.max_ah,
             max_srq: limits.max_srq,
+            max_srq_wr: limits.max_srq_wr,
             max_mcast_grp: settings::MAX_GROUPS,
             max_mcast_qp_attach: MAX_GROUP_MEMBERS,
             local_ca_ack_delay: ACK_DELAY,

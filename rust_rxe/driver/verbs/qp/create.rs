@@ -70,12 +70,17 @@ fn check(device: &Device, init: &QpInit<'_, Device>) -> Result<(QpType, QpCapaci
         (wanted.max_recv_wr, wanted.max_recv_sge) = (0, 0);
     }
     let limits = device.stack.settings;
+    // The core does not ask what fits before it creates QP 1, and no connection is made without it.
+    let (max_requests, max_sges) = match kind {
+        QpType::Gsi => (MAX_REQUESTS, uapi::MAX_SGES),
+        _ => (limits.max_qp_wr, limits.max_sge),
+    };
     let max_inline = limits.max_inline_data;
     for (name, value, limit) in [
-        ("max_send_wr", wanted.max_send_wr, MAX_REQUESTS),
-        ("max_recv_wr", wanted.max_recv_wr, MAX_REQUESTS),
-        ("max_send_sge", wanted.max_send_sge, limits.max_sge),
-        ("max_recv_sge", wanted.max_recv_sge, limits.max_sge),
+        ("max_send_wr", wanted.max_send_wr, max_requests),
+        ("max_recv_wr", wanted.max_recv_wr, max_requests),
+        ("max_send_sge", wanted.max_send_sge, max_sges),
+        ("max_recv_sge", wanted.max_recv_sge, max_sges),
         ("max_inline_data", wanted.max_inline_data, max_inline),
     ] {
         if value > limit {
@@ -120,7 +125,8 @@ fn queues(
 
     let (user, mut response) = (user.ok_or(EINVAL)?, CreateQpResponse::read(&[]));
     let (mappings, addresses) = (user.context()?, pd.addresses.clone());
-    let describe = |ring: &Ring| (ring.mapping(), ring.capacity().min(MAX_REQUESTS));
+    let limit = pd.device.stack.settings.max_qp_wr;
+    let describe = |ring: &Ring| (ring.mapping(), ring.capacity().min(limit));
     let receive_ring = match shared {
         Some(shared) => shared,
         None => {

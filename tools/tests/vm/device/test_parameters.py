@@ -7,8 +7,10 @@ from harness.process import run
 from pyverbs.device import Context
 
 COUNTS = ("max_qp", "max_cq", "max_mr", "max_mw", "max_pd", "max_ah", "max_srq")
-LIMITS = (*COUNTS, "max_qp_rd_atom", "max_sge", "max_inline_data")
-SWITCHES = ("batching", "nic_segmentation", "ecn", "replace_rxe")
+SIZES = ("max_qp_wr", "max_srq_wr", "max_cqe", "max_qp_rd_atom", "max_sge", "max_inline_data")
+LIMITS = (*COUNTS, *SIZES)
+SWITCHES = ("batching", "nic_segmentation", "ecn", "replace_rxe", "shortcut", "strict")
+PARAMETERS = {*LIMITS, "max_gid", *SWITCHES, "card"}
 
 
 @pytest.mark.short
@@ -18,7 +20,7 @@ def test_modinfo(lab):
 
     assert field("license")[0].startswith("GPL") and field("version")
     assert "rdma-link-rust_rxe" in field("alias")
-    assert {line.split(":")[0] for line in field("parm")} == {*LIMITS, "max_gid", *SWITCHES}
+    assert {line.split(":")[0] for line in field("parm")} == PARAMETERS
 
 
 @pytest.mark.short
