@@ -58,6 +58,9 @@ pub struct Attributes {
     /// An ACK may follow the message that answers its request. The peer then sees their completions
     /// in that order, which kernel protocols allow for, and simple programs do not.
     pub ack_may_trail: bool,
+    /// The responder is no kinder than it has to be. A request overtakes a READ that has yet to be
+    /// answered, and one that finds the table of replies full is refused.
+    pub is_strict: bool,
 }
 
 impl Attributes {

@@ -20,6 +20,10 @@ pub enum Failure {
     Invariant(&'static str),
     /// The host could not decode a send request, and gave it this status.
     Undecodable(Status),
+    /// The host failed a send request on purpose, with this status.
+    Doomed(Status),
+    /// The host raised this event on purpose.
+    Injected(&'static str),
     /// Its service cannot carry this kind of request.
     Unsupported(Kind),
     /// A request cannot have this length.
@@ -57,6 +61,8 @@ pub enum Failure {
     PeerAccess(Kind),
     /// The peer's request needs a response, and `max_dest_rd_atomic` allows none.
     NoReplySlots(Kind),
+    /// The peer's request needs a response, and this many, which is `max_dest_rd_atomic`, are due.
+    TooManyReplies(Kind, u8),
     /// The peer's packet with this opcode neither continues its message nor starts one in turn.
     PeerOpcode(u8),
     /// The peer's packet with this opcode cannot have, or announce, this length.
@@ -79,8 +85,10 @@ impl Failure {
     /// The status of the send request or the receive that the failure is reported on.
     pub(super) fn status(self) -> Status {
         match self {
-            Self::CompletionQueueOverflow | Self::Invariant(_) => Status::Flushed,
-            Self::Undecodable(status) => status,
+            Self::CompletionQueueOverflow | Self::Invariant(_) | Self::Injected(_) => {
+                Status::Flushed
+            }
+            Self::Undecodable(status) | Self::Doomed(status) => status,
             Self::Unsupported(_)
             | Self::NoRequestCredit(_)
             | Self::Invalidate
@@ -101,6 +109,7 @@ impl Failure {
             | Self::PeerInvalidate(_)
             | Self::PeerAccess(_)
             | Self::NoReplySlots(_)
+            | Self::TooManyReplies(..)
             | Self::PeerOpcode(_)
             | Self::PeerLength(..)
             | Self::PeerAlignment(_) => Status::RemoteInvalidRequest,
@@ -144,6 +153,12 @@ impl fmt::Display for Failure {
                 "a send request has a bad opcode, length, buffer list or address handle (status {})",
                 status as u32
             ),
+            Self::Doomed(status) => write!(
+                f,
+                "a fault rule failed a send request with status {}",
+                status as u32
+            ),
+            Self::Injected(event) => write!(f, "a fault rule raised {event}"),
             Self::Unsupported(kind) => write!(f, "its type cannot carry {}", noun(kind)),
             Self::RequestLength(kind, length) => {
                 write!(f, "{} cannot be {length} bytes long", noun(kind))
@@ -201,6 +216,11 @@ impl fmt::Display for Failure {
             Self::NoReplySlots(kind) => write!(
                 f,
                 "the peer asked for {} while max_dest_rd_atomic is 0",
+                noun(kind)
+            ),
+            Self::TooManyReplies(kind, limit) => write!(
+                f,
+                "strict: the peer asked for {} beyond the max_dest_rd_atomic of {limit}",
                 noun(kind)
             ),
             Self::PeerOpcode(opcode) => {

@@ -219,6 +219,14 @@ impl<T: Tables> QueuePair<T> {
         }
     }
 
+    /// Fails the queue pair along with its device, whose event stands for all.
+    pub fn abandon(&mut self, failure: Failure, host: &mut impl Host) {
+        if !matches!(self.state, State::Reset | State::Error) {
+            self.session.last_failure = Some(failure);
+            self.enter_error(host);
+        }
+    }
+
     /// Whether a fetched WQE waits for the window, a reply or the link. Until one of those brings
     /// a pass about, later WQEs make no difference.
     pub fn is_held_back(&self) -> bool {

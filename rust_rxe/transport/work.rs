@@ -79,6 +79,8 @@ pub enum Operation {
     },
     /// A request that the host could not decode. It fails, in its turn, with this status.
     Invalid(Status),
+    /// A request that the host fails on purpose, in the same way.
+    Doomed(Status),
 }
 
 /// A work queue entry (WQE) of the send queue: a request, without its buffers.
@@ -125,6 +127,14 @@ pub enum Status {
     RetryExceeded = 12,
     /// The peer posted no receive.
     RnrRetryExceeded = 13,
+    /// The peer aborted the operation. This and those below come only from [`Operation::Doomed`].
+    RemoteAbort = 16,
+    /// The device failed.
+    Fatal = 19,
+    /// A response did not come in time.
+    ResponseTimeout = 20,
+    /// Any other error.
+    General = 21,
 }
 
 /// The end of a send request.

@@ -42,7 +42,7 @@ impl SendWqe {
             Operation::Atomic(_, Atomic::FetchAdd(_)) => Kind::FetchAdd,
             Operation::AtomicWrite(_) => Kind::AtomicWrite,
             Operation::Flush(..) => Kind::Flush,
-            Operation::Local { .. } | Operation::Invalid(_) => return None,
+            Operation::Local { .. } | Operation::Invalid(_) | Operation::Doomed(_) => return None,
         })
     }
 
@@ -78,7 +78,7 @@ impl SendWqe {
             Operation::Send(_) | Operation::Write(..) | Operation::Read(_) => {
                 mtu.packets(self.length)
             }
-            Operation::Local { .. } | Operation::Invalid(_) => 0,
+            Operation::Local { .. } | Operation::Invalid(_) | Operation::Doomed(_) => 0,
             _ => 1,
         }
     }
@@ -103,11 +103,12 @@ impl SendWqe {
 
     /// Checks, before it begins, that the queue pair can carry it.
     pub(super) fn validate(&self, cx: &Context<'_, impl Host>) -> Result<(), Failure> {
-        if let Operation::Invalid(status) = self.operation {
-            return Err(Failure::Undecodable(status));
-        }
         let Some(kind) = self.kind() else {
-            return Ok(());
+            return match self.operation {
+                Operation::Invalid(status) => Err(Failure::Undecodable(status)),
+                Operation::Doomed(status) => Err(Failure::Doomed(status)),
+                _ => Ok(()),
+            };
         };
         let datagram = matches!(self.operation, Operation::Datagram { .. });
         if datagram != (cx.service == Service::Datagram)

@@ -344,8 +344,12 @@ impl<T: Tables> Responder<T> {
     fn execute(&mut self, run: Run<'_>, cx: &mut Context<'_, impl Host>) -> Result<u32, Reject> {
         let header = &run.first.header;
         let psns;
-        // A READ returns memory as it was, and its key may go with any later request.
-        if header.code.kind() != Kind::Read && self.replies.is_reading(cx) {
+        // A READ returns memory as it was, and its key may go with any later request. The protocol
+        // promises that only to a request that is fenced.
+        if header.code.kind() != Kind::Read
+            && self.replies.is_reading(cx)
+            && !cx.attributes.is_strict
+        {
             return Err(Reject::Busy);
         }
         if matches!(header.code.kind(), Kind::Send | Kind::Write) {

@@ -292,7 +292,11 @@ impl<T: Tables> Replies<T> {
             .ok_or(Failure::NoReplySlots(request))?;
         // The peer exceeds `max_dest_rd_atomic`. `rdma_rxe` lets it, and programs rely on that.
         if self.due == size && !oldest.is_sent(mtu) {
-            return Err(Reject::Busy);
+            return Err(match cx.attributes.is_strict {
+                // CAST: The table of a strict responder is just as long as that depth.
+                true => Failure::TooManyReplies(request, size as u8).into(),
+                false => Reject::Busy,
+            });
         }
 
         let (value, length) = perform(packet, cx)?;

@@ -67,6 +67,7 @@ impl Default for Config {
                 min_rnr_timer: 12,
                 max_rd_atomic: 16,
                 ack_may_trail: false,
+                is_strict: false,
             },
             // So that the short messages of directed tests go in one flight.
             tuning: Tuning {

@@ -74,7 +74,7 @@ impl Workload {
     /// The PSNs that its requests take on a connection.
     pub(crate) fn psns(&self) -> u32 {
         let psns = |step: &Step| match step.request.operation {
-            Operation::Local { .. } | Operation::Invalid(_) => 0,
+            Operation::Local { .. } | Operation::Invalid(_) | Operation::Doomed(_) => 0,
             Operation::Flush(..) => 1,
             _ => self.config.attributes.path_mtu.packets(step.request.length),
         };
@@ -131,7 +131,7 @@ impl Workload {
                 self.effects.operations += 1;
             }
             Operation::Flush(..) => self.effects.operations += 1,
-            Operation::Local { .. } | Operation::Invalid(_) => {}
+            Operation::Local { .. } | Operation::Invalid(_) | Operation::Doomed(_) => {}
         }
         self.steps.push(Step {
             request,

@@ -31,7 +31,7 @@ impl Wqe {
             Operation::Atomic(..) => (Some(Kind::CompareSwap), 1),
             Operation::AtomicWrite(_) => (Some(Kind::AtomicWrite), 1),
             Operation::Flush(..) => (Some(Kind::Flush), 1),
-            Operation::Local { .. } | Operation::Invalid(_) => (None, 0),
+            Operation::Local { .. } | Operation::Invalid(_) | Operation::Doomed(_) => (None, 0),
             Operation::Datagram { .. } => panic!("a datagram was posted on RC"),
         };
         Self {
