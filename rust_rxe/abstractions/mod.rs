@@ -28,6 +28,13 @@ pub(crate) mod user_abi {
     };
 }
 
+/// The module's version, as `modinfo` shows it.
+pub(crate) const VERSION: [u16; 3] = [
+    bindings::RXE_CONST_VERSION_MAJOR as u16,
+    bindings::RXE_CONST_VERSION_MINOR as u16,
+    bindings::RXE_CONST_VERSION_PATCH as u16,
+];
+
 /// Warns, with a backtrace, that `rule` does not hold. Only the first call does.
 #[cold]
 pub(crate) fn warn_once(rule: &str) {

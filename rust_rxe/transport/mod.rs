@@ -22,6 +22,7 @@ mod responder;
 mod tables;
 mod time;
 mod tuning;
+mod wait;
 mod work;
 
 pub use self::{
@@ -60,6 +61,10 @@ pub use self::{
     tables::Tables,
     time::Instant,
     tuning::Tuning,
+    wait::{
+        Backlog,
+        Wait, //
+    },
     work::{
         Bind,
         Event,

@@ -2,6 +2,8 @@
 
 //! A queue pair: its state machine, and the turns of its requester and responder.
 
+mod wait;
+
 use super::{
     context::{
         Context,

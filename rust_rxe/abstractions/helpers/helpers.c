@@ -6,8 +6,14 @@
 
 #include <linux/module.h>
 
+/* The driver's version. A device shows it as that of its firmware. */
+#define RXE_CONST_VERSION_MAJOR 0
+#define RXE_CONST_VERSION_MINOR 1
+#define RXE_CONST_VERSION_PATCH 0
+
 /* The `module!` macro has no key for this. */
-MODULE_VERSION("0.1.0");
+MODULE_VERSION(__stringify(RXE_CONST_VERSION_MAJOR) "." __stringify(RXE_CONST_VERSION_MINOR) "."
+	       __stringify(RXE_CONST_VERSION_PATCH));
 
 #define HELPER(type, name, ...)			\
 	type rxe_helper_##name(__VA_ARGS__);	\

@@ -88,8 +88,14 @@ pub(crate) struct DeviceAttributes {
 }
 
 impl DeviceAttributes {
-    pub(super) fn to_raw(self, guid: bindings::__be64) -> bindings::ib_device_attr {
+    pub(super) fn to_raw(
+        self,
+        guid: bindings::__be64,
+        firmware: [u16; 3],
+    ) -> bindings::ib_device_attr {
+        let [major, minor, patch] = firmware.map(u64::from);
         let mut raw = bindings::ib_device_attr {
+            fw_ver: major << 32 | minor << 16 | patch,
             sys_image_guid: guid,
             vendor_id: self.vendor_id,
             device_cap_flags: self.capabilities,

@@ -49,7 +49,8 @@ use crate::abstractions::{
 };
 use core::{
     fmt,
-    net::IpAddr, //
+    net::IpAddr,
+    num::NonZeroU32, //
 };
 use kernel::{
     prelude::*,
@@ -74,6 +75,9 @@ pub(crate) struct Attribute<P> {
 
 /// The size of a management datagram.
 pub(crate) const MAD_SIZE: usize = size_of::<bindings::ib_mad>();
+
+/// The number of a set of counters, as `rdma statistic qp` shows it.
+pub(crate) type CounterSetId = NonZeroU32;
 
 /// The user-space provider that drives a device.
 #[derive(Clone, Copy)]
@@ -107,6 +111,8 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
 
     /// The user-space provider, and the version of its ABI.
     const USER_ABI: (DriverId, u32);
+    /// The version that it shows as `fw_ver`.
+    const FIRMWARE: [u16; 3];
     /// The device's files in sysfs.
     const DEVICE_FILES: &'static [Attribute<Self>];
     /// The port's files in sysfs.
@@ -117,6 +123,16 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
 
     /// The values of the port's counters, in the order of their names.
     fn counters(&self) -> impl Iterator<Item = u64>;
+
+    /// Makes a set of those counters, to which queue pairs can be bound. What it counts must be left
+    /// out of [`counters`](Self::counters) for good, since the core adds the two.
+    fn add_counter_set(&self) -> Result<CounterSetId>;
+
+    /// The values of a set, unless it has been removed.
+    fn counter_set(&self, set: CounterSetId) -> Option<impl Iterator<Item = u64>>;
+
+    /// Removes a set to which no queue pair is bound.
+    fn remove_counter_set(&self, set: CounterSetId);
 
     /// The device's limits.
     fn attributes(&self) -> DeviceAttributes;
@@ -257,6 +273,9 @@ pub(crate) trait QueuePair<P: Provider>: Send + Sync + Sized {
 
     /// Calls `post`, if a kernel consumer may post receives now. Called in any context.
     fn post_receives(&self, post: impl FnOnce() -> Result) -> Result;
+
+    /// Counts its packets and errors in `set` from now on, or else in the port's own counters.
+    fn bind_counters(&self, set: Option<CounterSetId>);
 
     /// Describes it.
     fn describe(&self, _details: &mut Details<'_>) -> Result {

@@ -17,6 +17,10 @@ use crate::abstractions::{
     rdma::Gid, //
 };
 use crate::driver::{
+    observe::{
+        Binding,
+        Tally, //
+    },
     prelude::*,
     sched::Task,
     table::{
@@ -24,6 +28,7 @@ use crate::driver::{
         Table, //
     }, //
 };
+use crate::transport::Counter;
 use crate::wire::Qpn;
 use core::{
     iter,
@@ -92,6 +97,14 @@ pub(crate) struct Endpoint {
     pub(crate) is_user: bool,
     /// It has been destroyed, so that its number may name another.
     pub(crate) is_gone: AtomicFlag,
+    pub(crate) counters: Binding,
+}
+
+impl Tally for Endpoint {
+    #[inline]
+    fn add(&self, counter: Counter, amount: u32) {
+        self.port.reporter.add_for(&self.counters, counter, amount);
+    }
 }
 
 /// An address, a device's serial number, and the index in its GID table.

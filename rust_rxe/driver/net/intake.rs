@@ -26,7 +26,10 @@ use crate::abstractions::net::{
     UdpReceiver, //
 };
 use crate::driver::{
-    observe::Reporter,
+    observe::{
+        Reporter,
+        Tally, //
+    },
     prelude::*,
     sched::{
         Batch,
@@ -283,7 +286,7 @@ impl Endpoint {
             }
             None => Err(Counter::BacklogFull),
         };
-        let count = |&reason: &Counter| self.port.reporter.add(reason, origin.count());
+        let count = |&reason: &Counter| self.add(reason, origin.count());
         outcome.inspect_err(count).ok()?
     }
 }

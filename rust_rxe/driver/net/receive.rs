@@ -11,7 +11,7 @@ use crate::abstractions::net::{
     Reader, //
 };
 use crate::driver::{
-    observe::Reporter,
+    observe::Tally,
     sched::Origin, //
 };
 use crate::transport::{
@@ -113,7 +113,7 @@ impl Network {
         &self,
         datagrams: &Datagrams,
         origin: &mut Origin,
-        reporter: &Reporter,
+        tally: &impl Tally,
         mut take: impl FnMut(Run<'_>, InBatch) -> Result<(), Stalled>,
     ) -> Result<(), Stalled> {
         let headers = datagrams.headers();
@@ -124,7 +124,7 @@ impl Network {
                 ids_count_up: true,
             }),
             None => {
-                reporter.add(Counter::Malformed, origin.count());
+                tally.add(Counter::Malformed, origin.count());
                 return Ok(());
             }
         };
@@ -147,12 +147,12 @@ impl Network {
 
             let parts = frame.and_then(<[u8]>::split_last_chunk);
             let Some((bytes, icrc)) = parts.filter(|(bytes, _)| bytes.len() >= BTH_SIZE) else {
-                reporter.count(Counter::Malformed);
+                tally.count(Counter::Malformed);
                 continue;
             };
             let check = |checker: &mut Checker| checker.check(at.index, bytes, icrc).ok_or(());
             let Ok(seed) = checker.as_mut().map(check).transpose() else {
-                reporter.count(Counter::IcrcErrors);
+                tally.count(Counter::IcrcErrors);
                 continue;
             };
 
@@ -177,8 +177,8 @@ impl Network {
             }
             match &packet {
                 Ok(first) => outcome = take(Run { first, followers }, at),
-                Err(ParseError::Malformed) => reporter.count(Counter::Malformed),
-                Err(ParseError::UnknownOpcode) => reporter.count(Counter::BadOpcode),
+                Err(ParseError::Malformed) => tally.count(Counter::Malformed),
+                Err(ParseError::UnknownOpcode) => tally.count(Counter::BadOpcode),
             }
             if let Err(Stalled { taken }) = outcome {
                 origin.seen = origin.seen.max(origin.first);
@@ -186,8 +186,8 @@ impl Network {
             }
         }
         if !origin.is_checked {
-            reporter.add(Counter::ReceivedPackets, intact);
-            reporter.add(Counter::ReceivedBytes, intact_bytes);
+            tally.add(Counter::ReceivedPackets, intact);
+            tally.add(Counter::ReceivedBytes, intact_bytes);
         }
         outcome
     }

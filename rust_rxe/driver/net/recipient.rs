@@ -17,6 +17,7 @@ use crate::abstractions::net::{
     Ingress, //
 };
 use crate::driver::{
+    observe::Tally,
     prelude::*,
     sched::Origin, //
 };
@@ -88,7 +89,7 @@ impl Network {
                 })
             }
         };
-        let _ = self.read(datagrams, &mut origin, &owner.port.reporter, |run, _| {
+        let _ = self.read(datagrams, &mut origin, &*owner.port.reporter, |run, _| {
             port.reporter.add(reason, run.count());
             Ok(())
         });

@@ -30,7 +30,7 @@ pub(super) struct Throttle {
     is_reliable: bool,
     /// The shortest packet since the stack last held none. It turns a bound on packets into bytes.
     shortest: usize,
-    is_stopped: bool,
+    pub(super) is_stopped: bool,
 }
 
 impl Throttle {

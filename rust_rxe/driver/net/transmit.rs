@@ -8,8 +8,7 @@ use super::{
     throttle::Throttle,
     Endpoint,
     KernelCrc,
-    Network,
-    Port, //
+    Network, //
 };
 use crate::abstractions::{
     net::{
@@ -22,7 +21,10 @@ use crate::abstractions::{
     random_u32,
     rdma::Address, //
 };
-use crate::driver::prelude::*;
+use crate::driver::{
+    observe::Tally,
+    prelude::*, //
+};
 use crate::transport::{
     Counter,
     MemoryError,
@@ -109,7 +111,7 @@ impl Path {
         let directory = &egress.network.directory;
         let generation = directory.generation();
         let place = Place::new(address.namespace, flow.destination, flow.interface);
-        let own = directory.as_owner(place, &egress.port, None);
+        let own = directory.as_owner(place, &egress.qp.port, None);
         let way = if own.is_some() && egress.network.options.shortcut {
             Way::Local
         } else {
@@ -139,7 +141,7 @@ impl Path {
 /// What a QP remembers from one batch to the next.
 pub(crate) struct Egress {
     network: Arc<Network>,
-    port: Arc<Port>,
+    qp: Arc<Endpoint>,
     number: Qpn,
     /// Its packets are ECN-capable whatever their traffic class says.
     wants_marks: bool,
@@ -157,13 +159,13 @@ impl Egress {
     /// Sleeps, as does dropping it.
     pub(crate) fn new(
         network: &Arc<Network>,
-        qp: &Endpoint,
+        qp: &Arc<Endpoint>,
         number: Qpn,
         is_reliable: bool,
     ) -> Result<KBox<Self>> {
         let egress = Self {
             network: network.clone(),
-            port: qp.port.clone(),
+            qp: qp.clone(),
             number,
             wants_marks: network.options.ecn && is_reliable,
             may_use_reserves: !qp.is_user,
@@ -174,6 +176,11 @@ impl Egress {
             throttle: Throttle::new(&qp.task, qp.is_user, is_reliable)?,
         };
         Ok(KBox::new(egress, GFP_KERNEL_ACCOUNT)?)
+    }
+
+    /// Whether it last found too many of its packets in the local stack to add another.
+    pub(crate) fn is_throttled(&self) -> bool {
+        self.throttle.is_stopped
     }
 
     /// Makes `path` the way to `peer` at `address`, and returns its MTU, if it has a route.
@@ -334,15 +341,15 @@ impl<'a> Transmitter<'a> {
         let length = path.envelope.size().wrapping_add(size);
         if length > mtu {
             let (reporter, number, destination) =
-                (&egress.port.reporter, egress.number, address.destination);
-            reporter.count(Counter::PacketTooLong);
+                (&egress.qp.port.reporter, egress.number, address.destination);
+            egress.qp.count(Counter::PacketTooLong);
             reporter.log_packet(format_args!(
                 "QP {number}: a packet of {length} bytes does not fit the MTU of {mtu} on the way to {destination}"
             ));
             return Err(TransmitError::TooLong);
         }
         let is_ack = header.code.kind() == Kind::Acknowledge;
-        let room = egress.throttle.room(size, is_ack, egress.port.mtu());
+        let room = egress.throttle.room(size, is_ack, egress.qp.port.mtu());
         self.room = self.room.min(room);
         ensure(self.room > 0, TransmitError::Later)
     }
@@ -369,9 +376,9 @@ impl<'a> Transmitter<'a> {
         let envelopes = count.wrapping_mul(envelope.size() as u32);
         let bytes = envelopes.wrapping_add(outgoing.len() as u32);
 
-        let (reporter, address) = (&egress.port.reporter, &path.address);
+        let (qp, address) = (&*egress.qp, &path.address);
         match path.way {
-            Way::None => return reporter.add(Counter::NoRoute, count),
+            Way::None => return qp.add(Counter::NoRoute, count),
             Way::Local => {
                 let (namespace, interface) = (address.namespace, address.interface);
                 let ingress = Ingress {
@@ -391,12 +398,12 @@ impl<'a> Transmitter<'a> {
                 });
                 if send != Some(true) {
                     self.sent.was_refused = true;
-                    return reporter.add(Counter::SendErrors, count);
+                    return qp.add(Counter::SendErrors, count);
                 }
             }
         }
-        reporter.add(Counter::SentPackets, count);
-        reporter.add(Counter::SentBytes, bytes);
+        qp.add(Counter::SentPackets, count);
+        qp.add(Counter::SentBytes, bytes);
     }
 
     /// Sends what is left.

@@ -4,6 +4,7 @@
 
 mod pma;
 mod rules;
+mod sets;
 
 use crate::abstractions::{
     compat::string::CString,
@@ -19,13 +20,47 @@ use crate::wire::{
 };
 use core::fmt;
 pub(crate) use rules::Rules;
+pub(crate) use sets::Binding;
+use sets::CounterSets;
 
-type Counters = [Atomic<u64>; Counter::ALL.len()];
+struct Counters([Atomic<u64>; Counter::ALL.len()]);
+
+impl Counters {
+    fn new() -> Self {
+        Self(Counter::ALL.map(|_| Atomic::new(0)))
+    }
+
+    #[inline]
+    fn add(&self, counter: Counter, amount: u32) {
+        if let Some(value) = self.0.get(counter as usize) {
+            value.add(amount.into(), Relaxed);
+        }
+    }
+
+    fn get(&self, counter: Counter) -> u64 {
+        let value = self.0.get(counter as usize);
+        value.map_or(0, |value| value.load(Relaxed))
+    }
+}
+
+/// Where something is counted: at its QP if that is known, or else at the device's [`Reporter`].
+pub(crate) trait Tally {
+    /// Interrupts must be on.
+    fn add(&self, counter: Counter, amount: u32);
+
+    #[inline]
+    fn count(&self, counter: Counter) {
+        self.add(counter, 1);
+    }
+}
 
 /// The counters and the log of one device.
 #[pin_data]
 pub(crate) struct Reporter {
+    /// What is in no set.
     counters: PerCpu<Counters>,
+    #[pin]
+    pub(crate) sets: CounterSets,
     /// The name that the device was created with, which tracepoints show.
     pub(crate) name: CString,
     /// `None` once the device is removed, as the last reference to us may be dropped anywhere.
@@ -41,7 +76,8 @@ pub(crate) struct Reporter {
 impl Reporter {
     pub(crate) fn new(name: &CStr, core: &rdma::Device) -> Result<Arc<Self>> {
         let reporter = try_pin_init!(Self {
-            counters: PerCpu::new(|| Ok(Counter::ALL.map(|_| Atomic::new(0))))?,
+            counters: PerCpu::new(|| Ok(Counters::new()))?,
+            sets <- CounterSets::new(),
             name: CString::copy(name)?,
             core <- new_spinlock_bh!(Some(core.into())),
             log_limit <- RateLimit::new(2, 20),
@@ -51,23 +87,31 @@ impl Reporter {
     }
 
     #[inline]
-    pub(crate) fn add(&self, counter: Counter, amount: u32) {
-        if let Some(value) = self.counters.local().get(counter as usize) {
-            value.add(amount.into(), Relaxed);
-        }
+    fn trace_drop(&self, counter: Counter, amount: u32) {
         if counter.is_drop() {
             trace::drop(&self.name, counter.name(), amount);
         }
     }
 
-    pub(crate) fn count(&self, counter: Counter) {
-        self.add(counter, 1);
+    /// Counts for the QP that has `binding`.
+    #[inline]
+    pub(crate) fn add_for(&self, binding: &Binding, counter: Counter, amount: u32) {
+        if binding.set().is_none() || !self.sets.add(binding, counter, amount) {
+            self.counters.local().add(counter, amount);
+        }
+        self.trace_drop(counter, amount);
     }
 
-    pub(crate) fn get(&self, counter: Counter) -> u64 {
-        let of_cpu = |all: &Counters| Some(all.get(counter as usize)?.load(Relaxed));
-        let values = self.counters.iter().filter_map(of_cpu);
+    /// What has been counted in no set.
+    pub(crate) fn unbound(&self, counter: Counter) -> u64 {
+        let values = self.counters.iter().map(|of_cpu| of_cpu.get(counter));
         values.fold(0, u64::wrapping_add)
+    }
+
+    /// The port's total.
+    pub(crate) fn get(&self, counter: Counter) -> u64 {
+        self.unbound(counter)
+            .wrapping_add(self.sets.total.get(counter))
     }
 
     /// Fires `point` for each of `count` packets of `length` bytes, from that with `header` on.
@@ -100,5 +144,13 @@ impl Reporter {
     /// As [`log`](Self::log), for a single packet.
     pub(crate) fn log_packet(&self, message: fmt::Arguments<'_>) {
         self.print(&self.packet_log_limit, message);
+    }
+}
+
+impl Tally for Reporter {
+    #[inline]
+    fn add(&self, counter: Counter, amount: u32) {
+        self.counters.local().add(counter, amount);
+        self.trace_drop(counter, amount);
     }
 }

@@ -25,6 +25,7 @@ use crate::driver::{
         Egress,
         Transmitter, //
     },
+    observe::Tally,
     prelude::*,
     sched::{
         Batch,
@@ -115,39 +116,40 @@ fn take_batch(
     let marks_own = own.is_some_and(|own| has_congestion_mark(own.traffic_class));
     let (vlan, may_have_overtaken, mut kept) = (origin.vlan, origin.may_have_overtaken, None);
 
-    qp.network.read(datagrams, origin, reporter, |run, at| {
-        let header = &run.first.header;
-        if at.is_new {
-            // CAST: A payload is shorter than a UDP datagram.
-            let length = run.first.payload.len() as u32;
-            reporter.trace_run(trace::receive, qp.number, header, length, run.count());
-        }
-        if !is_from_peer {
-            reporter.add(Counter::WrongSource, run.count());
-            return Ok(());
-        }
-        // `rdma_rxe` marks every packet if its traffic class has both low bits set. So until one
-        // comes without, a mark does not slow our requester, nor draw a CNP if our class is like that.
-        let mut is_congested = envelope.is_congested();
-        *has_seen_unmarked |= !is_congested;
-        if !*has_seen_unmarked && (header.code.is_response() || marks_own) {
-            reporter.add(Counter::EcnMarked, run.count());
-            is_congested = false;
-        }
-        let in_hand = Some(InHand {
-            run,
-            datagrams,
-            index: at.index,
-            envelope,
-            vlan,
-            kept: &mut kept,
-        });
-        let arrival = Arrival {
-            is_congested,
-            may_have_overtaken,
-        };
-        protocol.receive(run, arrival, now, &mut Host { pass, in_hand })
-    })
+    qp.network
+        .read(datagrams, origin, &*qp.endpoint, |run, at| {
+            let header = &run.first.header;
+            if at.is_new {
+                // CAST: A payload is shorter than a UDP datagram.
+                let length = run.first.payload.len() as u32;
+                reporter.trace_run(trace::receive, qp.number, header, length, run.count());
+            }
+            if !is_from_peer {
+                qp.endpoint.add(Counter::WrongSource, run.count());
+                return Ok(());
+            }
+            // `rdma_rxe` marks every packet if its traffic class has both low bits set. So until one
+            // comes without, a mark does not slow our requester, nor draw a CNP if our class is like that.
+            let mut is_congested = envelope.is_congested();
+            *has_seen_unmarked |= !is_congested;
+            if !*has_seen_unmarked && (header.code.is_response() || marks_own) {
+                qp.endpoint.add(Counter::EcnMarked, run.count());
+                is_congested = false;
+            }
+            let in_hand = Some(InHand {
+                run,
+                datagrams,
+                index: at.index,
+                envelope,
+                vlan,
+                kept: &mut kept,
+            });
+            let arrival = Arrival {
+                is_congested,
+                may_have_overtaken,
+            };
+            protocol.receive(run, arrival, now, &mut Host { pass, in_hand })
+        })
 }
 
 impl Engine {
@@ -230,7 +232,7 @@ impl Engine {
                     let may_wait = ensure(!batch.datagrams.is_from_reserve(), Counter::LowMemory);
                     match may_wait.and_then(|()| task.put_back(batch)) {
                         Ok(()) => has_more = false,
-                        Err(reason) => qp.reporter().add(reason, count),
+                        Err(reason) => qp.endpoint.add(reason, count),
                     }
                 }
             }

@@ -8,11 +8,11 @@ use crate::abstractions::rdma::{
 };
 use crate::driver::{
     mr::Fault,
-    observe::Reporter,
+    net::Endpoint,
+    observe::Tally,
     prelude::*,
     sched::{
         Reason,
-        Task,
         Workqueues, //
     }, //
 };
@@ -65,8 +65,7 @@ const FAULT: u64 = 1;
 pub(super) struct Errands {
     number: Qpn,
     consumer: QpEvents,
-    task: Arc<Task>,
-    reporter: Arc<Reporter>,
+    endpoint: Arc<Endpoint>,
     queues: Arc<Workqueues>,
     #[pin]
     state: SpinLockBh<State>,
@@ -80,15 +79,13 @@ impl Errands {
     pub(super) fn new(
         number: Qpn,
         consumer: QpEvents,
-        task: Arc<Task>,
-        reporter: Arc<Reporter>,
+        endpoint: Arc<Endpoint>,
         queues: Arc<Workqueues>,
     ) -> Result<Arc<Self>> {
         let errands = pin_init!(Self {
             number,
             consumer,
-            task,
-            reporter,
+            endpoint,
             queues,
             state <- new_spinlock_bh!(State::default()),
             event_worker <- new_work!("Errands::event_worker"),
@@ -124,16 +121,16 @@ impl Errands {
         let Some(fault) = self.state.lock().fault.take() else {
             return;
         };
-        self.reporter.count(Counter::OdpFaults);
+        self.endpoint.count(Counter::OdpFaults);
         let (outcome, number) = (fault.resolve(), self.number);
         // A UC responder only drops the message, and would give no reason.
         if outcome == Err(MemoryError::NoMemory) {
-            self.reporter.log(format_args!(
+            self.endpoint.port.reporter.log(format_args!(
                 "QP {number}: there was no memory for a page fault"
             ));
         }
         self.state.lock().outcome = Some(outcome);
-        self.task.kick(Reason::Other);
+        self.endpoint.task.kick(Reason::Other);
     }
 }
 

@@ -34,7 +34,10 @@ use crate::driver::{
         Rooms,
         Transmitter, //
     },
-    observe::Rules,
+    observe::{
+        Rules,
+        Tally, //
+    },
     prelude::*,
     queue::{
         Detail,
@@ -447,12 +450,12 @@ impl Link for Host<'_, '_> {
 impl Observer for Host<'_, '_> {
     #[inline]
     fn add(&mut self, counter: Counter, amount: u32) {
-        self.pass.qp.reporter().add(counter, amount);
+        self.pass.qp.endpoint.add(counter, amount);
     }
 
     fn resent(&mut self, header: &Header, payload: Payload, count: u32) {
         let (reporter, number) = (self.pass.qp.reporter(), self.pass.qp.number);
-        reporter.add(Counter::ResentPackets, count);
+        self.pass.qp.endpoint.add(Counter::ResentPackets, count);
         reporter.trace_run(trace::resend, number, header, payload.length(), count);
     }
 

@@ -10,12 +10,14 @@ mod errands;
 mod held;
 mod host;
 mod remote;
+mod survey;
 mod workspace;
 
 pub(crate) use engine::{
     core_state,
     Engine, //
 };
+pub(crate) use survey::Survey;
 pub(crate) use workspace::{
     workspaces,
     Workspaces, //
@@ -151,8 +153,8 @@ impl Qp {
     pub(crate) fn new(parts: Parts) -> Result<Arc<Self>> {
         let (number, service, endpoint) = (parts.number, parts.service, parts.endpoint);
         let (network, [send_cq, receive_cq]) = (parts.network, parts.cqs);
-        let (task, reporter) = (endpoint.task.clone(), endpoint.port.reporter.clone());
-        let errands = Errands::new(number, parts.events, task.clone(), reporter, parts.queues)?;
+        let task = endpoint.task.clone();
+        let errands = Errands::new(number, parts.events, endpoint.clone(), parts.queues)?;
         let egress = Egress::new(&network, &endpoint, number, service == Service::Reliable)?;
         let slots = filled(parts.slots as usize, SendSlot::default)?;
         let resources = Resources {

@@ -112,6 +112,14 @@ impl Cq {
         self.overflowed.load(Relaxed)
     }
 
+    /// How many entries wait to be polled.
+    pub(crate) fn unpolled(&self) -> u32 {
+        match &self.kernel {
+            Some(kernel) => kernel.unpolled(),
+            None => self.state.lock().ring.as_ref().map_or(0, Ring::len),
+        }
+    }
+
     /// The caller holds the lock of `state`.
     fn overflow(self: &Arc<Self>) {
         if !self.has_overflowed() {

@@ -80,6 +80,21 @@ impl ReceiveQueue {
         matches!(self.ring, ReceiveRing::Shared(_))
     }
 
+    /// How many receives have yet to be fetched, and how many fit if they are in an SRQ.
+    pub(crate) fn len_and_srq_size(&self) -> (u32, Option<u32>) {
+        match &self.ring {
+            ReceiveRing::Own(ring) => (ring.len(), None),
+            ReceiveRing::Shared(srq) => {
+                let (len, capacity) = srq.state.lock().entries.len_and_capacity();
+                (len, Some(capacity))
+            }
+            ReceiveRing::None => (
+                self.kernel().map_or(0, |own| own.taken_and_waiting().1),
+                None,
+            ),
+        }
+    }
+
     /// Makes the oldest receive the current one, and returns its length, unless it is malformed.
     #[inline]
     pub(crate) fn fetch(&mut self, rules: &mut Rules) -> Option<Result<u32, Denied>> {

@@ -245,6 +245,14 @@ impl SendQueue {
         None
     }
 
+    /// How many of the WQEs that have not completed have been fetched, and how many have not.
+    pub(crate) fn fetched_and_unfetched(&self) -> (u32, u32) {
+        match &self.source {
+            Source::Kernel(queue) => queue.taken_and_waiting(),
+            Source::User(user) => (user.fetched, user.ring.len().saturating_sub(user.fetched)),
+        }
+    }
+
     /// Shows a process the room that retired WQEs have made.
     pub(crate) fn publish(&self) {
         if let Source::User(user) = &self.source {

@@ -7,7 +7,7 @@ use crate::driver::prelude::*;
 use core::fmt;
 use kernel::str::BStr;
 
-/// The card allows at least as much as we do.
+/// Leaves our limit as it is.
 const AS_OURS: u32 = u32::MAX;
 
 /// Where a card has several figures for one of our limits, this is the lowest.

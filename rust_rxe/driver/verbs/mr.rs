@@ -26,6 +26,7 @@ use crate::driver::{
         Mr,
         Mw, //
     },
+    observe::Tally,
     prelude::*,
     table::Share, //
 };

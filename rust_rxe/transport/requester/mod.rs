@@ -21,6 +21,7 @@ mod send;
 mod sequence;
 mod splits;
 mod timers;
+mod wait;
 
 pub use self::queue::SendSlot;
 

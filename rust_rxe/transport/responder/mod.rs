@@ -8,6 +8,7 @@ mod message;
 mod replies;
 mod stall;
 mod unreliable;
+mod wait;
 
 pub use self::replies::ReplySlot;
 

@@ -28,7 +28,7 @@ pub(in crate::abstractions::rdma) struct Private<P: Provider> {
 pub(in crate::abstractions::rdma) struct Allocation<P: Provider> {
     device: bindings::ib_device,
     pub(in crate::abstractions::rdma) private: Option<Private<P>>,
-    /// Held to take `private` out, and by the calls that can race with that.
+    /// Held to take `private` out, by the calls that can race with that, and to bind counters.
     pub(in crate::abstractions::rdma) release_lock: bindings::mutex,
 }
 

@@ -11,6 +11,7 @@
 //! that command's, and it warns if the destruction fails.
 
 pub(in crate::abstractions::rdma) mod allocation;
+mod counters;
 mod cq;
 mod mr;
 mod objects;
@@ -41,12 +42,14 @@ use crate::abstractions::{
     to_errno, //
 };
 use allocation::{
-    private,
     provider,
     release,
     unless_released, //
 };
-use core::ptr;
+use core::{
+    fmt::Write,
+    ptr, //
+};
 use kernel::{
     prelude::*,
     sync::aref::ARef, //
@@ -64,6 +67,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
 
         dealloc_driver: Some(release::<P>),
         query_device: Some(query_device::<P>),
+        get_dev_fw_str: Some(get_dev_fw_str::<P>),
         modify_device: Some(modify_device),
         query_port: Some(query_port::<P>),
         query_pkey: Some(query_pkey),
@@ -74,9 +78,17 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
         get_netdev: Some(get_netdev::<P>),
         add_gid: Some(add_gid::<P>),
         del_gid: Some(del_gid::<P>),
-        alloc_hw_port_stats: Some(alloc_hw_port_stats::<P>),
-        get_hw_stats: Some(get_hw_stats::<P>),
         process_mad: P::HAS_ANSWER_MAD.then_some(process_mad::<P>),
+
+        alloc_hw_port_stats: Some(counters::alloc_hw_port_stats::<P>),
+        get_hw_stats: Some(counters::get_hw_stats::<P>),
+        size_rdma_counter: size_of::<bindings::rdma_counter>(),
+        counter_init: Some(counters::counter_init),
+        counter_alloc_stats: Some(counters::counter_alloc_stats::<P>),
+        counter_bind_qp: Some(counters::counter_bind_qp::<P>),
+        counter_unbind_qp: Some(counters::counter_unbind_qp::<P>),
+        counter_update_stats: Some(counters::counter_update_stats::<P>),
+        counter_dealloc: Some(counters::counter_dealloc::<P>),
 
         size_ib_ucontext: Slot::<bindings::ib_ucontext, P::Context>::SIZE,
         alloc_ucontext: Some(objects::alloc_ucontext::<P>),
@@ -150,10 +162,23 @@ unsafe extern "C" fn query_device<P: Provider>(
         attributes.write(
             provider::<P>(device)
                 .attributes()
-                .to_raw((*device).node_guid),
+                .to_raw((*device).node_guid, P::FIRMWARE),
         );
         Ok(())
     })
+}
+
+/// # Safety
+///
+/// The contract of an operation.
+unsafe extern "C" fn get_dev_fw_str<P: Provider>(_: *mut bindings::ib_device, out: *mut c_char) {
+    let [major, minor, patch] = P::FIRMWARE;
+    let mut text = [0; bindings::RXE_CONST_FW_VERSION_SIZE as usize];
+    let [room @ .., _terminator] = &mut text;
+    // Three such numbers always fit.
+    let _ = write!(kernel::str::Formatter::new(room), "{major}.{minor}.{patch}");
+    // SAFETY: By the contract of an operation, `out` has room for a version of that size.
+    unsafe { out.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
 }
 
 /// # Safety
@@ -276,44 +301,6 @@ unsafe extern "C" fn del_gid<P: Provider>(
         drop(unsafe { KBox::from_raw(kept.cast::<P::Gid>()) });
     }
     0
-}
-
-/// # Safety
-///
-/// The contract of an operation.
-unsafe extern "C" fn alloc_hw_port_stats<P: Provider>(
-    device: *mut bindings::ib_device,
-    _: u32,
-) -> *mut bindings::rdma_hw_stats {
-    // SAFETY: By the contract of an operation.
-    let names = &unsafe { private::<P>(device) }.counters;
-    // SAFETY: The core reads the names only while the device is registered. A lifespan of zero
-    // makes it ask for fresh values each time.
-    unsafe { bindings::rdma_alloc_hw_stats_struct(names.as_ptr(), names.len() as c_int, 0) }
-}
-
-/// # Safety
-///
-/// The contract of an operation.
-unsafe extern "C" fn get_hw_stats<P: Provider>(
-    device: *mut bindings::ib_device,
-    stats: *mut bindings::rdma_hw_stats,
-    _: u32,
-    _: c_int,
-) -> c_int {
-    // SAFETY: By the contract of an operation.
-    let private = unsafe { private::<P>(device) };
-    let count = private.counters.len();
-    for (index, value) in private.provider.counters().take(count).enumerate() {
-        // SAFETY: `stats` is from `alloc_hw_port_stats`, so it has `count` values. The core locks it.
-        unsafe {
-            (&raw mut (*stats).value)
-                .cast::<u64>()
-                .add(index)
-                .write(value)
-        };
-    }
-    count as c_int
 }
 
 /// # Safety

@@ -122,6 +122,12 @@ impl KernelCq {
         self.entries.lock().len() == 0
     }
 
+    /// How many it has yet to poll.
+    pub(crate) fn unpolled(&self) -> u32 {
+        // CAST: The capacity was a `u32`.
+        self.entries.lock().len() as u32
+    }
+
     pub(super) fn push(&self, entry: Entry) -> Option<()> {
         self.is_in_use.store(1, Release);
         self.entries.lock().push(entry)

@@ -111,6 +111,16 @@ impl<T: Copy + Unpin> WorkQueue<T> {
         (!self.is_shared).then_some(&self.posted)
     }
 
+    /// How many requests have been taken and have not completed, and how many wait to be taken.
+    pub(crate) fn taken_and_waiting(&self) -> (u32, u32) {
+        let taken = self.taken.lock();
+        // CAST: The capacity was a `u32`.
+        (
+            taken.requests.fifo.len() as u32,
+            self.posted.len_and_capacity().0,
+        )
+    }
+
     /// Takes the next request, if there is room, and gives it with the length of its buffers.
     pub(crate) fn take(&self) -> Option<(Ticket, T, u64)> {
         let mut taken = self.taken.lock();

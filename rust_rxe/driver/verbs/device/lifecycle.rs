@@ -29,7 +29,10 @@ use crate::abstractions::{
 use crate::driver::{
     mr::Keys,
     net::Port,
-    observe::Reporter,
+    observe::{
+        Reporter,
+        Tally, //
+    },
     prelude::*,
     table::Quota, //
 };

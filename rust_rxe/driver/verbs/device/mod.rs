@@ -31,8 +31,10 @@ use crate::abstractions::{
         capability,
         paging,
         Attribute,
+        CounterSetId,
         Provider, //
-    }, //
+    },
+    VERSION, //
 };
 use crate::driver::{
     mr::Keys,
@@ -196,6 +198,7 @@ impl Provider for Device {
     type Gid = GidEntry;
 
     const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, uapi::VERSION);
+    const FIRMWARE: [u16; 3] = VERSION;
     const DEVICE_FILES: &'static [Attribute<Self>] = &[Attribute {
         name: c"parent",
         show: |device, out| writeln!(out, "{}", device.netdev().ok_or(fmt::Error)?.name()),
@@ -216,8 +219,20 @@ impl Provider for Device {
     }
 
     fn counters(&self) -> impl Iterator<Item = u64> {
-        let value = |counter| self.reporter().get(counter);
+        let value = |counter| self.reporter().unbound(counter);
         Counter::ALL.into_iter().map(value)
+    }
+
+    fn add_counter_set(&self) -> Result<CounterSetId> {
+        self.reporter().sets.create()
+    }
+
+    fn counter_set(&self, set: CounterSetId) -> Option<impl Iterator<Item = u64>> {
+        Some(self.reporter().sets.values(set)?.into_iter())
+    }
+
+    fn remove_counter_set(&self, set: CounterSetId) {
+        self.reporter().sets.remove(set);
     }
 
     fn attributes(&self) -> rdma::DeviceAttributes {

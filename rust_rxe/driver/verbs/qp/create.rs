@@ -22,6 +22,7 @@ use crate::abstractions::rdma::{
 use crate::driver::{
     mr::Accessor,
     net::Endpoint,
+    observe::Binding,
     prelude::*,
     qp::{
         Parts,
@@ -184,6 +185,7 @@ impl QpObject {
             task: Task::new(stack.queues.clone(), waiting, is_reliable)?,
             is_user: user.is_some(),
             is_gone: AtomicFlag::new(false),
+            counters: Binding::none(),
         };
         let qp = Qp::new(Parts {
             number,

@@ -3,6 +3,7 @@
 //! The verbs of a queue pair.
 
 mod create;
+mod describe;
 mod modify;
 
 use super::{
@@ -12,6 +13,7 @@ use super::{
 use crate::abstractions::rdma::{
     self,
     consumer::SendWork,
+    CounterSetId,
     Details,
     QpAttributes,
     QpCapacity,
@@ -85,14 +87,15 @@ impl rdma::QueuePair<Device> for QpObject {
         self.qp.lock(|locked| Ok(self.status(locked.engine)))
     }
 
+    fn bind_counters(&self, set: Option<CounterSetId>) {
+        self.qp
+            .reporter()
+            .sets
+            .bind(&self.qp.endpoint.counters, set);
+    }
+
     fn describe(&self, details: &mut Details<'_>) -> Result {
-        let statistics = self.qp.lock(|qp| Ok(qp.engine.protocol.statistics()))?;
-        details.number(c"window", statistics.window.into())?;
-        details.number(c"rtt_us", statistics.rtt_ns / 1000)?;
-        details.number(c"resent", statistics.resent)?;
-        statistics.last_failure.map_or(Ok(()), |failure| {
-            details.text(c"last_error", format_args!("{failure}"))
-        })
+        self.list(&self.qp.lock(|locked| Ok(locked.survey()))?, details)
     }
 
     fn attach(&self, group: IpAddr) -> Result {

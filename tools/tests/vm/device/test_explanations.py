@@ -27,6 +27,16 @@ def test_every_counter_and_tracepoint_is_documented(pair):
     assert documented("Tracepoints") == events
 
 
+@pytest.mark.short
+def test_the_firmware_version_is_the_modules(lab, pair):
+    version = run("modinfo", "-F", "version", lab.module.path).output.strip()
+    assert re.fullmatch(r"\d+\.\d+\.\d+", version)
+    device = pair.a.device
+    assert (device.path / "fw_ver").read_text() == f"{version}\n"
+    assert f" fw {version} " in run("rdma", "dev", "show", device).output
+    assert re.search(r"fw_ver:\s+(\S+)", run("ibv_devinfo", "-d", device).output)[1] == version
+
+
 def test_every_tracepoint_fires(scripted):
     (TRACING / "trace").write_text("")
     (TRACING / "events/rust_rxe/enable").write_text("1")

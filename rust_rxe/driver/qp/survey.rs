@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A look at a QP that changes nothing.
+
+use super::{
+    host::Pass,
+    workspace::Workspace,
+    Locked, //
+};
+use crate::abstractions::time;
+use crate::driver::net::Transmitter;
+use crate::transport::{
+    Backlog,
+    Instant,
+    Statistics,
+    Wait, //
+};
+use core::net::IpAddr;
+
+/// How a QP stands.
+pub(crate) struct Survey {
+    pub(crate) statistics: Statistics,
+    pub(crate) peer: Option<IpAddr>,
+    /// The requests that have been posted, and have not completed.
+    pub(crate) sends: u32,
+    /// The receives that no message has taken.
+    pub(crate) receives: u32,
+    pub(crate) srq_size: Option<u32>,
+    /// The entries that wait to be polled, in its send CQ and its receive CQ.
+    pub(crate) completions: [u32; 2],
+    pub(crate) wait: Wait,
+}
+
+impl Locked<'_> {
+    pub(crate) fn survey(&mut self) -> Survey {
+        let (qp, engine) = (self.qp, &mut *self.engine);
+        let (fetched, unfetched) = engine.resources.sends.fetched_and_unfetched();
+        let (receives, srq_size) = engine.resources.receives.len_and_srq_size();
+        let backlog = Backlog {
+            has_sends: unfetched > 0,
+            has_receives: receives > 0,
+            is_throttled: engine.egress.is_throttled(),
+        };
+        let wait = {
+            let Workspace { pages, cqes } = &mut *qp.workspaces.local().lock();
+            let transmitter = Transmitter::new(&mut engine.egress, pages);
+            let mut pass = Pass::new(qp, &mut engine.resources, transmitter, cqes);
+            let now = Instant(time::now());
+            engine.protocol.waits_for(backlog, now, &mut pass.host())
+        };
+        Survey {
+            statistics: engine.protocol.statistics(),
+            peer: engine.resources.address.map(|address| address.destination),
+            sends: fetched.saturating_add(unfetched),
+            receives,
+            srq_size,
+            completions: [qp.send_cq.unpolled(), qp.receive_cq.unpolled()],
+            wait,
+        }
+    }
+}
