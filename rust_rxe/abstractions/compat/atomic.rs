@@ -2,6 +2,7 @@
 
 //! What `kernel::sync::atomic` lacks before 7.1.
 
+use crate::abstractions::read_once;
 use kernel::sync::atomic::{
     Atomic,
     Relaxed, //
@@ -16,14 +17,21 @@ impl AtomicFlag {
     }
 
     #[inline]
-    pub(crate) fn load(&self, ordering: Relaxed) -> bool {
-        self.0.load(ordering) != 0
+    pub(crate) fn load(&self, _: Relaxed) -> bool {
+        read(&self.0) != 0
     }
 
     #[inline]
     pub(crate) fn store(&self, value: bool, ordering: Relaxed) {
         self.0.store(value.into(), ordering);
     }
+}
+
+/// A load with no ordering. That of `Atomic` is, on every series, a call to C.
+#[inline]
+pub(crate) fn read(value: &Atomic<u32>) -> u32 {
+    // SAFETY: The pointer is to a live, aligned word. `atomic_read` is this same `READ_ONCE()`.
+    unsafe { read_once(value.as_ptr()) }
 }
 
 /// Subtracts one, with no ordering. It stands in for `fetch_sub`.

@@ -3,7 +3,10 @@
 //! The sets of counters to which `rdma statistic qp` binds QPs.
 
 use super::Counters;
-use crate::abstractions::rdma::CounterSetId;
+use crate::abstractions::{
+    compat::atomic::read,
+    rdma::CounterSetId, //
+};
 use crate::driver::prelude::*;
 use crate::transport::Counter;
 
@@ -17,7 +20,7 @@ impl Binding {
 
     #[inline]
     pub(super) fn set(&self) -> Option<CounterSetId> {
-        CounterSetId::new(self.0.load(Relaxed))
+        CounterSetId::new(read(&self.0))
     }
 }
 
