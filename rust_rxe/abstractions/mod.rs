@@ -10,6 +10,7 @@ mod singleton;
 pub(crate) mod barrier;
 pub(crate) mod compat;
 pub(crate) mod context;
+pub(crate) mod debugfs;
 pub(crate) mod memory;
 pub(crate) mod name;
 pub(crate) mod net;

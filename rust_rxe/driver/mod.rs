@@ -8,6 +8,7 @@
 //! | `prelude` | The kernel's prelude, with locks, trees and work items |
 //! | `table` | Look-up by number, and quotas |
 //! | `observe` | Counters, tracepoints and log lines |
+//! | `inject` | Fault rules, and the failures that they leave on a device |
 //! | `sched` | Who runs a QP, where and when; its inbox |
 //! | `mr` | Keys, regions and windows: the one way to memory |
 //! | `queue` | Send, receive and completion queues |
@@ -19,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod inject;
 mod mr;
 mod net;
 mod observe;

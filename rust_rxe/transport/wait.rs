@@ -48,6 +48,10 @@ pub enum Wait {
     Resend,
     /// The peer has to send the rest of a message.
     RestOfMessage,
+    /// A strict host begins its next request late.
+    StrictDelay,
+    /// A strict host's send queue is full of unsignalled requests, and stays so until a reset.
+    SignalledRequest,
 }
 
 impl Wait {
@@ -70,6 +74,8 @@ impl Wait {
             Self::Receive => "receive",
             Self::Resend => "resend",
             Self::RestOfMessage => "rest_of_message",
+            Self::StrictDelay => "strict_delay",
+            Self::SignalledRequest => "signalled_request",
         }
     }
 }

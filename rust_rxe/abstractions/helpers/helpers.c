@@ -22,6 +22,7 @@ MODULE_VERSION(__stringify(RXE_CONST_VERSION_MAJOR) "." __stringify(RXE_CONST_VE
 #include "compat/compat.h"
 
 #include "core.c"
+#include "debugfs.c"
 #include "memory.c"
 #include "netdev.c"
 #include "rdma.c"

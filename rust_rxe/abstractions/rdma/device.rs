@@ -93,13 +93,22 @@ impl Registered<'_> {
 
     /// Tells consumers that the port is now active, or is not. Works in any context.
     pub(crate) fn report_port(&self, is_active: bool) {
+        self.report(if is_active {
+            bindings::IB_EVENT_PORT_ACTIVE
+        } else {
+            bindings::IB_EVENT_PORT_ERR
+        });
+    }
+
+    /// Tells consumers that the device has failed for good. Works in any context.
+    pub(crate) fn report_failure(&self) {
+        self.report(bindings::IB_EVENT_DEVICE_FATAL);
+    }
+
+    fn report(&self, event: bindings::ib_event_type) {
         let mut event = bindings::ib_event {
             device: self.as_raw(),
-            event: if is_active {
-                bindings::IB_EVENT_PORT_ACTIVE
-            } else {
-                bindings::IB_EVENT_PORT_ERR
-            },
+            event,
             ..Default::default()
         };
         event.element.port_num = PORT;

@@ -181,12 +181,18 @@ impl SrqEvents {
 
     /// Reports that fewer receives are left than the limit.
     pub(crate) fn limit_reached(&self) {
+        self.raise(bindings::IB_EVENT_SRQ_LIMIT_REACHED);
+    }
+
+    /// Reports that the queue has failed.
+    pub(crate) fn error(&self) {
+        self.raise(bindings::IB_EVENT_SRQ_ERR);
+    }
+
+    fn raise(&self, event: bindings::ib_event_type) {
         // SAFETY: The queue is alive.
         self.0.with(|srq| unsafe {
-            let (element, event) = (
-                bindings::ib_event__bindgen_ty_1 { srq },
-                bindings::IB_EVENT_SRQ_LIMIT_REACHED,
-            );
+            let element = bindings::ib_event__bindgen_ty_1 { srq };
             raise(
                 (*srq).device,
                 element,

@@ -177,7 +177,8 @@ impl When {
             Self::Nth(first, last) => (first..=last).contains(&number),
             Self::Every(period) => number.checked_rem(period) == Some(0),
             Self::Share(share, seed) => {
-                scramble(scramble(seed).wrapping_add(number)) % (WHOLE as u64) < share.into()
+                let draw = scramble(scramble(seed).wrapping_add(number));
+                draw.checked_rem(WHOLE.into()) < Some(share.into())
             }
         }
     }
@@ -200,8 +201,8 @@ pub(crate) enum Occasion {
     Request(Class),
     /// A message asks for a receive.
     Message,
-    /// A work request of either queue has been taken.
-    Work(Class),
+    /// A work request of either queue has been taken, by a QP that has an SRQ or has none.
+    Work(Class, bool),
     Call(Verb),
 }
 
@@ -229,8 +230,9 @@ impl Rule {
                 wanted.is_none_or(|wanted| wanted == direction)
                     && self.opcodes.has(Class::of_packet(opcode), Some(opcode))
             }
+            (Action::Raise(Event::SrqError), Occasion::Work(_, false)) => false,
             (Action::FailRequest(_), Occasion::Request(class))
-            | (Action::Raise(_), Occasion::Work(class)) => self.opcodes.has(Some(class), None),
+            | (Action::Raise(_), Occasion::Work(class, _)) => self.opcodes.has(Some(class), None),
             (Action::Rnr, Occasion::Message) => true,
             (Action::FailVerb(wanted, _), Occasion::Call(verb)) => wanted == verb,
             _ => false,

@@ -17,6 +17,7 @@ use crate::abstractions::{
     rdma::Gid, //
 };
 use crate::driver::{
+    inject::Orders,
     observe::{
         Binding,
         Tally, //
@@ -98,6 +99,8 @@ pub(crate) struct Endpoint {
     /// It has been destroyed, so that its number may name another.
     pub(crate) is_gone: AtomicFlag,
     pub(crate) counters: Binding,
+    pub(crate) has_srq: bool,
+    pub(crate) orders: Orders,
 }
 
 impl Tally for Endpoint {
@@ -163,8 +166,21 @@ impl Directory {
     }
 
     /// The queue pair with `number`, of any device. Queue pair 1 is that of `port`.
-    pub(super) fn find_qp(&self, port: &Port, number: Qpn) -> Option<Arc<Endpoint>> {
+    pub(crate) fn find_qp(&self, port: &Port, number: Qpn) -> Option<Arc<Endpoint>> {
         self.qps.get(qp_key(port, number))
+    }
+
+    /// The queue pairs of `port`. No lock is held between them.
+    pub(crate) fn qps_of<'a>(
+        &'a self,
+        port: &'a Port,
+    ) -> impl Iterator<Item = (Qpn, Arc<Endpoint>)> + 'a {
+        let own = self
+            .qps
+            .iter()
+            .filter(|(_, qp)| qp.port.serial == port.serial);
+        // CAST: `Qpn::new` keeps the 24 bits that matter.
+        own.map(|(key, qp)| (Qpn::new(key as u32), qp))
     }
 
     /// The oldest device that has the address, of those at least as young as `serial`, on an

@@ -156,6 +156,7 @@ impl Network {
             vlan: None,
             is_local,
             is_checked: false,
+            is_judged: false,
             may_have_overtaken: datagrams.may_have_overtaken(ingress),
         };
         let envelope = Envelope::parse(datagrams.headers());

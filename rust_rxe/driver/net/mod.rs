@@ -21,6 +21,7 @@ pub(crate) use port::Port;
 pub(crate) use transmit::{
     has_congestion_mark,
     Egress,
+    Frame,
     Rooms,
     Transmitter, //
 };

@@ -4,6 +4,7 @@
 
 use crate::abstractions::net::NetDevice;
 use crate::driver::{
+    inject::Injector,
     observe::Reporter,
     prelude::*,
     table::next_serial, //
@@ -15,6 +16,7 @@ pub(crate) struct Port {
     /// Orders devices by age.
     pub(crate) serial: u64,
     pub(crate) reporter: Arc<Reporter>,
+    pub(crate) injector: Arc<Injector>,
     pub(crate) netdev_mtu: Atomic<u32>,
     /// The size of the GID table.
     pub(super) max_gids: u32,
@@ -25,9 +27,11 @@ pub(crate) struct Port {
 
 impl Port {
     pub(crate) fn new(netdev: &NetDevice, reporter: Arc<Reporter>, gids: u32) -> Result<Arc<Self>> {
+        let injector = Injector::new(reporter.clone())?;
         let port = pin_init!(Self {
             serial: next_serial(),
             reporter,
+            injector,
             netdev_mtu: Atomic::new(netdev.mtu()),
             max_gids: gids,
             netdev <- new_spinlock_irq!(Some(netdev.into())),

@@ -228,6 +228,27 @@ impl<'a> Iterator for Rooms<'a> {
     }
 }
 
+/// The first packet of a run that has been built, and has yet to join the batch.
+pub(crate) struct Frame<'a> {
+    /// From its BTH to the end of the run.
+    bytes: &'a mut [u8],
+    payload: Range<usize>,
+    pub(crate) has_icrc: bool,
+}
+
+impl Frame<'_> {
+    pub(crate) fn payload(&self) -> &[u8] {
+        self.bytes.get(self.payload.clone()).unwrap_or_default()
+    }
+
+    /// Flips the last bit of its payload, or else of its headers.
+    pub(crate) fn damage(&mut self) {
+        if let Some(byte) = self.bytes.get_mut(self.payload.end.wrapping_sub(1)) {
+            *byte ^= 1;
+        }
+    }
+}
+
 /// Gathers the runs of one pass into batches, and sends them.
 pub(crate) struct Transmitter<'a> {
     egress: &'a mut Egress,
@@ -248,7 +269,8 @@ impl<'a> Transmitter<'a> {
     }
 
     /// Adds up to `count` packets, each with a payload of `length`, and returns how many. `fill` is
-    /// given room for some payloads and their number, and says how many it has written.
+    /// given room for some payloads and their number, and says how many it has written. `keep` can then
+    /// throw them away.
     ///
     /// A connected QP has one address, so only a datagram's is compared with the batch's.
     #[inline]
@@ -259,6 +281,7 @@ impl<'a> Transmitter<'a> {
         length: usize,
         count: u32,
         fill: impl FnOnce(Rooms<'_>, u32) -> Result<u32, MemoryError>,
+        keep: impl FnOnce(Frame<'_>) -> bool,
     ) -> Result<u32, TransmitError> {
         // A payload is at most an MTU, so none of these sums is large.
         let payload = header.size()..header.size().wrapping_add(length);
@@ -304,7 +327,12 @@ impl<'a> Transmitter<'a> {
                     .map(|seed| seed.next_icrc::<KernelCrc>(packet));
                 *icrc = computed.unwrap_or_default();
             }
-            Ok(filled as usize)
+            let frame = Frame {
+                bytes: room,
+                payload,
+                has_icrc: seed.is_some(),
+            };
+            Ok(if keep(frame) { filled as usize } else { 0 })
         });
         let taken = taken.ok_or(TransmitError::Full)?;
         let taken = taken.map_err(TransmitError::Memory)?;

@@ -129,21 +129,26 @@ impl Reporter {
         psns.all(|psn| point(&self.name, qp.get(), header.opcode(), psn, length));
     }
 
-    fn print(&self, limit: &RateLimit, message: fmt::Arguments<'_>) {
+    fn print(&self, limit: Option<&RateLimit>, message: fmt::Arguments<'_>) {
         let name = self.core.lock().as_ref().map(|core| core.name());
-        if let Some(name) = name.filter(|_| limit.allows()) {
+        if let Some(name) = name.filter(|_| limit.is_none_or(RateLimit::allows)) {
             pr_info!("{}\n", format_args!("{name}: {message}"));
         }
     }
 
     /// Writes a line to the kernel's log, within a rate limit. Interrupts must be on.
     pub(crate) fn log(&self, message: fmt::Arguments<'_>) {
-        self.print(&self.log_limit, message);
+        self.print(Some(&self.log_limit), message);
+    }
+
+    /// As [`log`](Self::log), for what root has just asked for. It has no rate limit.
+    pub(crate) fn answer(&self, message: fmt::Arguments<'_>) {
+        self.print(None, message);
     }
 
     /// As [`log`](Self::log), for a single packet.
     pub(crate) fn log_packet(&self, message: fmt::Arguments<'_>) {
-        self.print(&self.packet_log_limit, message);
+        self.print(Some(&self.packet_log_limit), message);
     }
 }
 

@@ -20,6 +20,7 @@ use crate::abstractions::{
     warn_once, //
 };
 use crate::driver::{
+    inject::Watch,
     net::{
         has_congestion_mark,
         Egress,
@@ -49,7 +50,7 @@ use crate::wire::ip::Envelope;
 use core::mem;
 
 /// The most packets that a pass sends. It takes batches until it has had as many.
-const BUDGET: u32 = 128;
+pub(super) const BUDGET: u32 = 128;
 
 /// A process rings no doorbell for receives, so those that it posts after an error are found by
 /// polling. The interval is a part of the time since the error, within these nanoseconds.
@@ -163,7 +164,7 @@ impl Engine {
         let now = Instant(time::now());
         let Workspace { pages, cqes } = &mut *qp.workspaces.local().lock();
         let transmitter = Transmitter::new(&mut self.egress, pages);
-        let pass = &mut Pass::new(qp, &mut self.resources, transmitter, cqes);
+        let pass = &mut Pass::new(qp, &mut self.resources, transmitter, cqes, now);
         action(&mut self.protocol, pass, &mut self.has_seen_unmarked, now);
         if let Some(rule) = pass.rules.broken {
             // The QP may have failed for the bug's effect already.
@@ -202,12 +203,15 @@ impl Engine {
             now.0.saturating_add(interval)
         });
         let deadline = self.protocol.deadline().map(|due| due.0);
-        let outcome = Outcome {
+        let mut outcome = Outcome {
             sent: sent.data,
             is_held_back: self.protocol.is_held_back(),
             deadline: [deadline, poll].into_iter().flatten().min(),
             ..pass.outcome
         };
+        if !pass.watch.is_empty() {
+            outcome = pass.amend(outcome);
+        }
         (outcome, pass.notifications)
     }
 
@@ -221,8 +225,15 @@ impl Engine {
         }
         self.with_pass(qp, |protocol, pass, has_seen_unmarked, now| {
             let (task, mut taken, mut has_more) = (&qp.endpoint.task, 0u32, true);
+            if !pass.watch.is_empty() {
+                pass.begin_watched(protocol, may_send);
+            }
             while has_more && taken < BUDGET {
-                let Some((mut batch, more)) = task.next_batch() else {
+                let next = match pass.watch.has(Watch::RX.with(Watch::OWN)) {
+                    true => pass.next_sifted(&mut taken).map(|batch| (batch, true)),
+                    false => task.next_batch(),
+                };
+                let Some((mut batch, more)) = next else {
                     break;
                 };
                 (taken, has_more) = (taken.saturating_add(batch.origin.count()), more);
@@ -244,6 +255,9 @@ impl Engine {
             }
             pass.outcome.has_spent_budget =
                 may_send && protocol.pass(now, BUDGET, &mut pass.host()) == Progress::More;
+            if !pass.watch.is_empty() {
+                pass.end_watched(protocol, may_send);
+            }
         })
     }
 
@@ -255,6 +269,7 @@ impl Engine {
         if state == State::Reset {
             let resources = &mut self.resources;
             resources.sends.clear();
+            resources.start_afresh();
             resources.receives.clear();
             (resources.address, resources.memory.failed_fault) = (None, None);
             (resources.is_flushing, self.has_seen_unmarked) = (false, false);

@@ -39,10 +39,13 @@ enum Bytes {
     Copy(KVec<u8>),
 }
 
+/// Memory that is charged to a QP and to its device, until this is dropped.
+pub(super) type Charge = [Share; 2];
+
 /// Memory with held packets, charged to the QP and to the device.
 pub(super) struct Kept {
     bytes: Bytes,
-    _shares: [Share; 2],
+    _shares: Charge,
 }
 
 /// The bytes of a packet, from the BTH up to the ICRC.
@@ -90,9 +93,14 @@ impl Held {
         }
     }
 
-    fn keep(&self, bytes: Bytes, memory: u32) -> Option<Arc<Kept>> {
+    /// Takes `memory` from what held packets may have, if there is as much.
+    pub(super) fn charge(&self, memory: u32) -> Option<Charge> {
         let [qp, device] = &self.quotas;
-        let _shares = [qp.take(memory).ok()?, device.take(memory).ok()?];
+        Some([qp.take(memory).ok()?, device.take(memory).ok()?])
+    }
+
+    fn keep(&self, bytes: Bytes, memory: u32) -> Option<Arc<Kept>> {
+        let _shares = self.charge(memory)?;
         Arc::new(Kept { bytes, _shares }, atomic()).ok()
     }
 

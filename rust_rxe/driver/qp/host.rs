@@ -3,6 +3,7 @@
 //! The queues, memory and network that the transport works with.
 
 use super::{
+    detour::Detour,
     errands::Events,
     held::{
         Held,
@@ -10,6 +11,7 @@ use super::{
         Kept, //
     },
     remote,
+    strict::Strict,
     Notifications,
     Qp, //
 };
@@ -25,12 +27,18 @@ use crate::abstractions::{
     warn_once, //
 };
 use crate::driver::{
+    inject::{
+        self,
+        Class,
+        Watch, //
+    },
     mr::{
         Accessor,
         Cursor,
         PdId, //
     },
     net::{
+        Frame,
         Rooms,
         Transmitter, //
     },
@@ -56,6 +64,7 @@ use crate::transport::{
     Event,
     Failure,
     Flush,
+    Instant,
     Link,
     Memory,
     MemoryError,
@@ -102,6 +111,31 @@ pub(crate) struct Resources {
     pub(crate) max_replies: u8,
     /// The path MTU was above the port's from the start, so no wait will make a packet fit.
     pub(crate) is_oversized: bool,
+    pub(crate) strict: Option<KBox<Strict>>,
+    pub(super) detour: Option<KBox<Detour>>,
+    /// What those two call for.
+    pub(super) own_watch: Watch,
+}
+
+impl Resources {
+    pub(super) fn note_own_watch(&mut self) {
+        let has_reason = self.strict.is_some() || self.detour.is_some();
+        self.own_watch = if has_reason {
+            Watch::OWN
+        } else {
+            Watch::default()
+        };
+    }
+
+    /// Forgets what the strict mode and fault rules have kept back, as a QP begins or is reset.
+    pub(super) fn start_afresh(&mut self) {
+        if let Some(strict) = &mut self.strict {
+            self.sends.withhold(0, strict.clear());
+            self.sends.publish();
+        }
+        self.detour = None;
+        self.note_own_watch();
+    }
 }
 
 /// What lasts for one pass.
@@ -113,6 +147,12 @@ pub(super) struct Pass<'a> {
     pub(super) notifications: Notifications,
     pub(super) events: Option<Events>,
     pub(super) rules: Rules,
+    pub(super) now: Instant,
+    pub(super) watch: Watch,
+    /// The event that a rule has raised, and at what.
+    pub(super) raised: Option<(inject::Event, Class)>,
+    /// The QP, or its send queue, has failed just now.
+    pub(super) has_failed: bool,
     cqes: &'a mut KVec<Cqe>,
     /// A process has yet to be shown some room in its rings.
     has_made_room: bool,
@@ -125,8 +165,13 @@ impl<'a> Pass<'a> {
         resources: &'a mut Resources,
         transmitter: Transmitter<'a>,
         cqes: &'a mut KVec<Cqe>,
+        now: Instant,
     ) -> Self {
         Self {
+            watch: qp.endpoint.port.injector.watch().with(resources.own_watch),
+            raised: None,
+            has_failed: false,
+            now,
             qp,
             resources,
             transmitter,
@@ -172,6 +217,26 @@ impl<'a> Pass<'a> {
         self.cqes.clear();
     }
 
+    /// Moves the next send WQE to `slot`.
+    #[inline(always)]
+    pub(super) fn fetch(&mut self, slot: usize) -> Option<SendWqe> {
+        let wqe = self.resources.sends.fetch(slot, &mut self.rules)?;
+        let outcome = &mut self.outcome;
+        outcome.wqes = outcome.wqes.saturating_add(1);
+        outcome.wqe_bytes = outcome.wqe_bytes.saturating_add(wqe.length);
+        Some(wqe)
+    }
+
+    #[inline(always)]
+    pub(super) fn fetch_receive(&mut self) -> Option<Result<u32, Denied>> {
+        let resources = &mut *self.resources;
+        if resources.is_flushing && resources.receives.is_shared() {
+            return None;
+        }
+        let receive = resources.receives.fetch(&mut self.rules);
+        receive.inspect(|_| self.has_made_room = true)
+    }
+
     #[inline]
     fn push(&mut self, cqe: Option<Cqe>) {
         self.has_made_room = true;
@@ -208,18 +273,61 @@ impl Host<'_, '_> {
         let (name, number) = (&qp.reporter().name, qp.number.get());
         trace::complete(name, number, cqe.opcode, cqe.status as u32, cqe.length);
     }
+
+    /// Does the work of [`Link::transmit`], unless it may not `keep` the packets that it has built.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        header: &Header,
+        payload: Payload,
+        count: u32,
+        keep: impl FnOnce(Frame<'_>) -> bool,
+    ) -> Result<u32, TransmitError> {
+        if header.code.is_response() {
+            // A receive's CQE comes before its ACK.
+            self.pass.publish();
+        }
+        let pass = &mut *self.pass;
+        let Resources { sends, memory, .. } = pass.resources;
+        let (sends, rules) = (&*sends, &mut pass.rules);
+        let to = sends.destination(payload, pass.resources.address.as_ref());
+        let to = rules.check(to, "a QP that sends has a peer");
+        let to = to.map_err(|Denied| TransmitError::Memory(MemoryError::Denied))?;
+        let length = payload.length();
+        let fill = |rooms: Rooms<'_>, count| {
+            let cursor = Cursor::new(rooms, length as usize, count);
+            match payload {
+                Payload::Request { slot, offset, .. } if length > 0 => {
+                    let copy = |sges: Sges<'_>| memory.copy_list(memory.pd, sges, offset, cursor);
+                    rules.check(sends.with_buffers(slot, copy), WQES_STAY)?
+                }
+                Payload::Remote { rkey, address, .. } => {
+                    let is_first = header.code.position().starts();
+                    remote::read(is_first, || memory.copy_remote(rkey, address, cursor))
+                }
+                _ => Ok(1),
+            }
+        };
+        let transmitter = &mut pass.transmitter;
+        let taken = match transmitter.add(to, header, length as usize, count, fill, keep) {
+            // The MTU has shrunk, and may grow again. Until then this is a loss.
+            Err(TransmitError::TooLong) if !pass.resources.is_oversized => 1,
+            outcome => outcome?,
+        };
+        let (reporter, number) = (pass.qp.reporter(), pass.qp.number);
+        reporter.trace_run(trace::send, number, header, length, taken);
+        Ok(taken)
+    }
 }
 
 impl Queues for Host<'_, '_> {
     type Held = HeldPacket;
 
     fn fetch_send(&mut self, slot: usize) -> Option<SendWqe> {
-        let pass = &mut *self.pass;
-        let wqe = pass.resources.sends.fetch(slot, &mut pass.rules)?;
-        let outcome = &mut pass.outcome;
-        outcome.wqes = outcome.wqes.saturating_add(1);
-        outcome.wqe_bytes = outcome.wqe_bytes.saturating_add(wqe.length);
-        Some(wqe)
+        match self.pass.watch.has(Watch::WORK.with(Watch::OWN)) {
+            true => self.fetch_send_watched(slot),
+            false => self.pass.fetch(slot),
+        }
     }
 
     fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
@@ -231,6 +339,9 @@ impl Queues for Host<'_, '_> {
         let reported = (wqe.is_signalled || cqe.status != Status::Success).then_some(cqe);
         self.trace(&cqe);
         let pass = &mut *self.pass;
+        if pass.watch.has(Watch::OWN) {
+            pass.retire_strictly(reported.is_some());
+        }
         match pass.resources.sends.retire(&mut pass.rules) {
             Some(queue) => {
                 let done = pass.qp.send_cq.complete(queue, reported.as_ref());
@@ -241,12 +352,10 @@ impl Queues for Host<'_, '_> {
     }
 
     fn fetch_receive(&mut self) -> Option<Result<u32, Denied>> {
-        let resources = &mut *self.pass.resources;
-        if resources.is_flushing && resources.receives.is_shared() {
-            return None;
+        match self.pass.watch.has(Watch::WORK) {
+            true => self.fetch_receive_watched(),
+            false => self.pass.fetch_receive(),
         }
-        let receive = resources.receives.fetch(&mut self.pass.rules);
-        receive.inspect(|_| self.pass.has_made_room = true)
     }
 
     fn complete_receive(&mut self, completion: ReceiveCompletion) {
@@ -399,47 +508,10 @@ impl Link for Host<'_, '_> {
         payload: Payload,
         count: u32,
     ) -> Result<u32, TransmitError> {
-        if header.code.is_response() {
-            // A receive's CQE comes before its ACK.
-            self.pass.publish();
+        match self.pass.watch.has(Watch::TX.with(Watch::OWN)) {
+            true => self.transmit_watched(header, payload, count),
+            false => self.send(header, payload, count, |_| true),
         }
-        let pass = &mut *self.pass;
-        let Resources { sends, memory, .. } = pass.resources;
-        let (sends, rules) = (&*sends, &mut pass.rules);
-        let detail = match payload {
-            Payload::Request { slot, .. } => sends.get(slot).map(|wqe| &wqe.detail),
-            _ => None,
-        };
-        let to = match (detail, pass.resources.address.as_ref()) {
-            (Some(Detail::Destination(address)), _) => Some((address, true)),
-            (_, address) => address.map(|address| (address, false)),
-        };
-        let to = rules.check(to, "a QP that sends has a peer");
-        let to = to.map_err(|Denied| TransmitError::Memory(MemoryError::Denied))?;
-        let length = payload.length();
-        let fill = |rooms: Rooms<'_>, count| {
-            let cursor = Cursor::new(rooms, length as usize, count);
-            match payload {
-                Payload::Request { slot, offset, .. } if length > 0 => {
-                    let copy = |sges: Sges<'_>| memory.copy_list(memory.pd, sges, offset, cursor);
-                    rules.check(sends.with_buffers(slot, copy), WQES_STAY)?
-                }
-                Payload::Remote { rkey, address, .. } => {
-                    let is_first = header.code.position().starts();
-                    remote::read(is_first, || memory.copy_remote(rkey, address, cursor))
-                }
-                _ => Ok(1),
-            }
-        };
-        let transmitter = &mut pass.transmitter;
-        let taken = match transmitter.add(to, header, length as usize, count, fill) {
-            // The MTU has shrunk, and may grow again. Until then this is a loss.
-            Err(TransmitError::TooLong) if !pass.resources.is_oversized => 1,
-            outcome => outcome?,
-        };
-        let (reporter, number) = (pass.qp.reporter(), pass.qp.number);
-        reporter.trace_run(trace::send, number, header, length, taken);
-        Ok(taken)
     }
 
     fn port_mtu(&self) -> Mtu {
@@ -486,6 +558,7 @@ impl Observer for Host<'_, '_> {
         if let Failure::Invariant(rule) = failure {
             warn_once(rule);
         }
+        self.pass.has_failed = true;
         let qp = self.pass.qp;
         qp.reporter()
             .log(format_args!("QP {} failed: {failure}", qp.number));

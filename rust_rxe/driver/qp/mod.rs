@@ -5,17 +5,25 @@
 //! The scheduler lets one owner at a time do passes. A verb waits for the pass in progress, by the
 //! lock of the engine, and kicks the QP when it is done.
 
+mod detour;
 mod engine;
 mod errands;
 mod held;
 mod host;
 mod remote;
+mod strict;
 mod survey;
+mod tamper;
+mod watched;
 mod workspace;
 
 pub(crate) use engine::{
     core_state,
     Engine, //
+};
+pub(crate) use strict::{
+    Breach,
+    Strict, //
 };
 pub(crate) use survey::Survey;
 pub(crate) use workspace::{
@@ -24,6 +32,7 @@ pub(crate) use workspace::{
 };
 
 use super::{
+    inject::Watch,
     mr::{
         Accessor,
         PdId, //
@@ -91,6 +100,7 @@ pub(crate) struct Parts {
     pub(crate) receive_pd: PdId,
     pub(crate) memory: Accessor,
     pub(crate) held_quota: Arc<Quota>,
+    pub(crate) strict: Option<KBox<Strict>>,
 }
 
 /// The completion events that a process is owed, once the QP's lock has been released.
@@ -157,7 +167,7 @@ impl Qp {
         let errands = Errands::new(number, parts.events, endpoint.clone(), parts.queues)?;
         let egress = Egress::new(&network, &endpoint, number, service == Service::Reliable)?;
         let slots = filled(parts.slots as usize, SendSlot::default)?;
-        let resources = Resources {
+        let mut resources = Resources {
             sends: parts.sends,
             receives: parts.receives,
             receive_pd: parts.receive_pd,
@@ -168,10 +178,16 @@ impl Qp {
             is_flushing: false,
             max_replies: 0,
             is_oversized: false,
+            strict: parts.strict,
+            detour: None,
+            own_watch: Watch::default(),
         };
+        resources.start_afresh();
         let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
         let mut engine = Self::fill(room, (service, number, slots), resources, egress);
-        engine.protocol.attributes_mut().ack_may_trail = !endpoint.is_user;
+        let is_strict = engine.resources.strict.is_some();
+        let attributes = engine.protocol.attributes_mut();
+        (attributes.ack_may_trail, attributes.is_strict) = (!endpoint.is_user, is_strict);
         let qp = pin_init!(Self {
             number,
             endpoint,

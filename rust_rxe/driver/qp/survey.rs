@@ -5,7 +5,8 @@
 use super::{
     host::Pass,
     workspace::Workspace,
-    Locked, //
+    Locked,
+    Strict, //
 };
 use crate::abstractions::time;
 use crate::driver::net::Transmitter;
@@ -21,7 +22,7 @@ use core::net::IpAddr;
 pub(crate) struct Survey {
     pub(crate) statistics: Statistics,
     pub(crate) peer: Option<IpAddr>,
-    /// The requests that have been posted, and have not completed.
+    /// The requests that have been posted, and still take room.
     pub(crate) sends: u32,
     /// The receives that no message has taken.
     pub(crate) receives: u32,
@@ -36,26 +37,31 @@ impl Locked<'_> {
         let (qp, engine) = (self.qp, &mut *self.engine);
         let (fetched, unfetched) = engine.resources.sends.fetched_and_unfetched();
         let (receives, srq_size) = engine.resources.receives.len_and_srq_size();
+        let (strict, now) = (engine.resources.strict.as_deref(), Instant(time::now()));
+        let unreported = strict.map_or(0, Strict::unreported);
+        let strict_wait = strict.and_then(|strict| strict.wait(now));
         let backlog = Backlog {
-            has_sends: unfetched > 0,
+            has_sends: unfetched > 0 || strict.is_some_and(|strict| strict.kept_back() > 0),
             has_receives: receives > 0,
             is_throttled: engine.egress.is_throttled(),
         };
         let wait = {
             let Workspace { pages, cqes } = &mut *qp.workspaces.local().lock();
             let transmitter = Transmitter::new(&mut engine.egress, pages);
-            let mut pass = Pass::new(qp, &mut engine.resources, transmitter, cqes);
-            let now = Instant(time::now());
+            let mut pass = Pass::new(qp, &mut engine.resources, transmitter, cqes, now);
             engine.protocol.waits_for(backlog, now, &mut pass.host())
         };
         Survey {
             statistics: engine.protocol.statistics(),
             peer: engine.resources.address.map(|address| address.destination),
-            sends: fetched.saturating_add(unfetched),
+            sends: fetched.saturating_add(unfetched).saturating_add(unreported),
             receives,
             srq_size,
             completions: [qp.send_cq.unpolled(), qp.receive_cq.unpolled()],
-            wait,
+            wait: match wait {
+                Wait::Nothing | Wait::Doorbell => strict_wait.unwrap_or(wait),
+                _ => wait,
+            },
         }
     }
 }

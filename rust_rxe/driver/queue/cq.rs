@@ -120,6 +120,12 @@ impl Cq {
         }
     }
 
+    /// Breaks it, as an overflow does.
+    pub(crate) fn fail(self: &Arc<Self>) {
+        let _state = self.state.lock();
+        self.overflow();
+    }
+
     /// The caller holds the lock of `state`.
     fn overflow(self: &Arc<Self>) {
         if !self.has_overflowed() {
@@ -168,10 +174,7 @@ impl Cq {
         });
         match (queue.complete_oldest(completion), cqe) {
             (Err(CompleteError::NoRequest), _) => return None,
-            (Err(CompleteError::Overflow), _) => {
-                let _state = self.state.lock();
-                self.overflow();
-            }
+            (Err(CompleteError::Overflow), _) => self.fail(),
             (Ok(()), Some(cqe)) if self.state.lock().note(cqe) => {
                 self.queues.softirq.enqueue::<_, COMPLETION>(self.clone())
             }

@@ -80,6 +80,13 @@ impl ReceiveQueue {
         matches!(self.ring, ReceiveRing::Shared(_))
     }
 
+    pub(crate) fn srq(&self) -> Option<&Arc<Srq>> {
+        match &self.ring {
+            ReceiveRing::Shared(srq) => Some(srq),
+            _ => None,
+        }
+    }
+
     /// How many receives have yet to be fetched, and how many fit if they are in an SRQ.
     pub(crate) fn len_and_srq_size(&self) -> (u32, Option<u32>) {
         match &self.ring {
@@ -178,6 +185,8 @@ pub(crate) struct SrqState {
     pub(crate) limit: u32,
     /// The events that the worker has yet to deliver.
     pending_events: u32,
+    has_failed: bool,
+    is_error_pending: bool,
 }
 
 /// A shared receive queue.
@@ -188,7 +197,7 @@ pub(crate) struct Srq {
     #[pin]
     pub(crate) state: SpinLockBh<SrqState>,
     #[pin]
-    limit_event: Work<Srq>,
+    event_worker: Work<Srq>,
 }
 
 impl Srq {
@@ -197,12 +206,19 @@ impl Srq {
         events: SrqEvents,
         queues: Arc<Workqueues>,
     ) -> Result<Arc<Self>> {
+        let state = SrqState {
+            entries,
+            // Only a later change arms the limit.
+            limit: 0,
+            pending_events: 0,
+            has_failed: false,
+            is_error_pending: false,
+        };
         let srq = pin_init!(Self {
             events,
             queues,
-            // Only a later change arms the limit.
-            state <- new_spinlock_bh!(SrqState { entries, limit: 0, pending_events: 0 }),
-            limit_event <- new_work!("Srq::limit_event"),
+            state <- new_spinlock_bh!(state),
+            event_worker <- new_work!("Srq::event_worker"),
         });
         Arc::pin_init(srq, GFP_KERNEL_ACCOUNT)
     }
@@ -221,10 +237,31 @@ impl Srq {
         Some(receive)
     }
 
-    fn report_limit(&self) {
-        let pending = mem::take(&mut self.state.lock().pending_events);
-        (0..pending).for_each(|_| self.events.limit_reached());
+    /// Breaks it for good, and says whether it was whole. Its QPs have to be told.
+    pub(crate) fn fail(self: &Arc<Self>) -> bool {
+        let mut state = self.state.lock();
+        let was_whole = !mem::replace(&mut state.has_failed, true);
+        state.is_error_pending |= was_whole;
+        self.queues.data.enqueue(self.clone());
+        was_whole
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.state.lock().has_failed
+    }
+
+    fn deliver_events(&self) {
+        let mut state = self.state.lock();
+        let (limits, has_failed) = (
+            mem::take(&mut state.pending_events),
+            mem::take(&mut state.is_error_pending),
+        );
+        drop(state);
+        (0..limits).for_each(|_| self.events.limit_reached());
+        if has_failed {
+            self.events.error();
+        }
     }
 }
 
-work_items!(Srq: limit_event = 0 => Srq::report_limit);
+work_items!(Srq: event_worker = 0 => Srq::deliver_events);

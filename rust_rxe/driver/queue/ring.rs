@@ -85,6 +85,8 @@ pub(crate) struct Ring {
     own_index: u32,
     /// The entries, or for a producer the free slots, that the process's index last showed.
     known: u32,
+    /// A consumer's free slots that the process is not shown.
+    withheld: u32,
     offer: Offer,
 }
 
@@ -112,6 +114,7 @@ impl Ring {
             end,
             own_index: 0,
             known: 0,
+            withheld: 0,
         })
     }
 
@@ -156,8 +159,15 @@ impl Ring {
     pub(crate) fn publish(&self) {
         match self.end {
             End::Producer => self.slots.store::<PRODUCER>(self.own_index),
-            End::Consumer => self.slots.store::<CONSUMER>(self.own_index),
+            End::Consumer => self
+                .slots
+                .store::<CONSUMER>(self.slots.distance(self.withheld, self.own_index)),
         }
+    }
+
+    /// As the consumer, has the process find room for only `entries`, from the next publication on.
+    pub(crate) fn limit_to(&mut self, entries: u32) {
+        self.withheld = self.capacity().saturating_sub(entries);
     }
 
     /// As the consumer, drops every entry.

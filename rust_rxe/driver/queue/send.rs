@@ -40,6 +40,7 @@ use crate::driver::{
 use crate::transport::{
     Bind,
     Operation,
+    Payload,
     Remote,
     SendWqe,
     Service,
@@ -250,6 +251,31 @@ impl SendQueue {
         match &self.source {
             Source::Kernel(queue) => queue.taken_and_waiting(),
             Source::User(user) => (user.fetched, user.ring.len().saturating_sub(user.fetched)),
+        }
+    }
+
+    /// Lets `size` WQEs be posted, of which `places` have completed and keep their places.
+    pub(crate) fn withhold(&mut self, places: u32, size: u32) {
+        match &mut self.source {
+            Source::Kernel(queue) => queue.withhold(places),
+            Source::User(user) => user.ring.limit_to(size.saturating_sub(places)),
+        }
+    }
+
+    /// Where a packet with `payload` goes, and whether it is a datagram. Others go to the `peer`.
+    #[inline]
+    pub(crate) fn destination<'a>(
+        &'a self,
+        payload: Payload,
+        peer: Option<&'a Address>,
+    ) -> Option<(&'a Address, bool)> {
+        let detail = match payload {
+            Payload::Request { slot, .. } => self.get(slot).map(|wqe| &wqe.detail),
+            _ => None,
+        };
+        match detail {
+            Some(Detail::Destination(address)) => Some((address, true)),
+            _ => peer.map(|address| (address, false)),
         }
     }
 

@@ -40,6 +40,8 @@ pub(crate) struct Origin {
     /// They have been checked and counted, once for all the QPs that get them.
     pub(crate) is_checked: bool,
     pub(crate) may_have_overtaken: bool,
+    /// Fault rules have had their way with them.
+    pub(crate) is_judged: bool,
 }
 
 impl Origin {

@@ -65,6 +65,19 @@ impl<V: Clone + Unpin> Table<V> {
     pub(crate) fn get(&self, number: u64) -> Option<V> {
         self.shard(number).lock().get(&number)?.clone()
     }
+
+    /// Every published value, with its number. No lock is held between them.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, V)> + '_ {
+        self.shards.iter().flat_map(|shard| {
+            let from = move |first: u64| {
+                let shard = shard.lock();
+                let (&number, value) = shard.lower_bound(&first)?;
+                Some((number, value.clone()))
+            };
+            let all = core::iter::successors(from(0), move |(last, _)| from(last.checked_add(1)?));
+            all.filter_map(|(number, value)| Some((number, value?)))
+        })
+    }
 }
 
 impl<V> Table<V> {

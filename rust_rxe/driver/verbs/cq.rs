@@ -14,6 +14,7 @@ use crate::abstractions::rdma::{
     UserData, //
 };
 use crate::driver::{
+    inject::Verb,
     prelude::*,
     queue::{
         Cq,
@@ -40,6 +41,7 @@ fn user_ring(entries: u32, user: &UserData<'_, Mappings>) -> Result<Ring> {
 #[vtable]
 impl rdma::CompletionQueue<Device> for CqObject {
     fn new(device: &Arc<Device>, init: CqInit, user: User<'_>) -> Result<(Self, u32)> {
+        device.admit(Verb::CreateCq)?;
         ensure(init.flags == 0, EOPNOTSUPP)?;
         // The core makes the CQ of QP 1 as it registers the device, and does not ask what fits.
         let limit = match user.is_none() && !device.is_registered() {
@@ -63,6 +65,7 @@ impl rdma::CompletionQueue<Device> for CqObject {
     }
 
     fn resize(&self, entries: u32, user: &UserData<'_, Mappings>) -> Result<u32> {
+        self.device.admit(Verb::ResizeCq)?;
         let limit = self.device.stack.settings.max_cqe;
         self.device
             .check_size("resize a CQ", "cqe", entries, limit)?;

@@ -16,6 +16,7 @@ use crate::abstractions::{
         LoadListener,
         Loads, //
     },
+    debugfs::Folder,
     net::{
         DeviceEvent,
         DeviceEvents,
@@ -43,11 +44,12 @@ use crate::wire::UDP_PORT;
 
 const C_MODULE: &CStr = c"rdma_rxe";
 
-struct Links(Arc<Stack>);
+/// With the folder in debugfs, if the kernel has that.
+struct Links(Arc<Stack>, Option<Arc<Folder>>);
 
 impl LinkHandler for Links {
     fn add_link(&self, name: &CStr, netdev: &NetDevice) -> Result {
-        Device::add(&self.0, name, netdev)
+        Device::add(&self.0, name, netdev, self.1.as_ref())
     }
 }
 
@@ -131,7 +133,11 @@ impl Driver {
             devices,
         };
         let stack = Arc::new(stack, GFP_KERNEL)?;
-        let links = Arc::new(Links(stack.clone()), GFP_KERNEL)?;
+        let debugfs = match Folder::new(c"rust_rxe", None) {
+            Err(ENOMEM) => return Err(ENOMEM),
+            outcome => outcome.ok(),
+        };
+        let links = Arc::new(Links(stack.clone(), debugfs), GFP_KERNEL)?;
 
         let c_module_guard = replace_rxe.then(|| Subscription::new(links.clone()));
         let c_module_guard = c_module_guard.transpose()?;

@@ -18,6 +18,7 @@ use crate::abstractions::{
     }, //
 };
 use crate::driver::{
+    inject::Verb,
     mr::{
         Backing,
         Grant,
@@ -76,6 +77,7 @@ impl rdma::MemoryRegion<Device> for MrObject {
     }
 
     fn for_user(pd: &PdObject, request: &UserRegion, core: &rdma::Device) -> Result<Self> {
+        pd.device.admit(Verb::RegMr)?;
         let access = request.access;
         ensure(!access.contains(Access::FLUSH_PERSISTENT), EOPNOTSUPP)?;
         let start = usize::try_from(request.start).map_err(|_| EINVAL)?;
@@ -91,6 +93,7 @@ impl rdma::MemoryRegion<Device> for MrObject {
     }
 
     fn for_fast_registration(pd: &PdObject, pages: Arc<FastPages>) -> Result<Self> {
+        pd.device.admit(Verb::AllocMr)?;
         Self::new(pd, None, || Ok(Backing::Fast(pages)))
     }
 
@@ -99,6 +102,7 @@ impl rdma::MemoryRegion<Device> for MrObject {
     }
 
     fn advise(pd: &PdObject, advice: Advice, key: u32, address: u64, length: u32) -> Result {
+        pd.device.admit(Verb::AdviseMr)?;
         let region = pd.device.keys.region(key).ok_or(ENOENT)?;
         region.advise(pd.id, key, advice, address, length)
     }
@@ -123,6 +127,7 @@ pub(crate) struct MwObject {
 
 impl rdma::MemoryWindow<Device> for MwObject {
     fn new(pd: &PdObject, is_type_1: bool) -> Result<Self> {
+        pd.device.admit(Verb::AllocMw)?;
         let (_share, key) = (pd.device.quotas.windows.take(1)?, pd.device.keys.draw()?);
         let mw = Mw::new(pd.id, key.value(), is_type_1)?;
         key.publish(Keyed::Mw(mw.clone()));

@@ -12,6 +12,7 @@ use crate::abstractions::rdma::{
     Address, //
 };
 use crate::driver::{
+    inject::Verb,
     mr::PdId,
     prelude::*,
     queue::AddressBook,
@@ -31,6 +32,7 @@ pub(crate) struct PdObject {
 
 impl rdma::ProtectionDomain<Device> for PdObject {
     fn new(device: &Arc<Device>) -> Result<Self> {
+        device.admit(Verb::AllocPd)?;
         Ok(Self {
             _share: device.quotas.pds.take(1)?,
             device: device.clone(),
@@ -48,6 +50,7 @@ pub(crate) struct AhObject {
 
 impl rdma::AddressHandle<Device> for AhObject {
     fn new(pd: &PdObject, address: Address, user: User<'_>) -> Result<Self> {
+        pd.device.admit(Verb::CreateAh)?;
         let is_one_family = address.source.is_ipv4() == address.destination.is_ipv4();
         ensure(is_one_family, EINVAL)?;
         let mut this = Self {

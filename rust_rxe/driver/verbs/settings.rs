@@ -48,6 +48,7 @@ fn check_ranges(all: &compat::Parameters) -> Result {
         ("max_qp_rd_atom", all.max_qp_rd_atom, 1, MAX_READS),
         ("max_sge", all.max_sge, 1, uapi::MAX_SGES),
         ("max_inline_data", all.max_inline_data, 0, uapi::MAX_INLINE),
+        ("strict_delay_us", all.strict_delay_us, 0, 1_000_000),
     ] {
         if !(least..=most).contains(&value) {
             pr_err!("{name}={value} is out of range: it must be from {least} to {most}\n");

@@ -18,6 +18,7 @@ use crate::abstractions::rdma::{
     SrqInit, //
 };
 use crate::driver::{
+    inject::Verb,
     mr::PdId,
     prelude::*,
     queue::{
@@ -48,6 +49,7 @@ pub(crate) struct SrqObject {
 #[vtable]
 impl rdma::SharedQueue<Device> for SrqObject {
     fn new(pd: &PdObject, init: SrqInit, user: User<'_>) -> Result<Self> {
+        pd.device.admit(Verb::CreateSrq)?;
         let (stack, wanted) = (&pd.device.stack, init.wanted);
         ensure(init.is_basic, EOPNOTSUPP)?;
         let max_sges = wanted.max_sge.max(1);
@@ -91,6 +93,8 @@ impl rdma::SharedQueue<Device> for SrqObject {
     }
 
     fn modify(&self, max_wr: Option<u32>, limit: Option<u32>, user: User<'_>) -> Result {
+        self.device.admit(Verb::ModifySrq)?;
+        ensure(!self.srq.has_failed(), EIO)?;
         let mut command = [0; size_of::<ModifySrqCommand>()];
         user.map_or(Ok(()), |user| user.read(&mut command))?;
         let now = self.attributes();

@@ -93,6 +93,7 @@ int scenario_read(struct run *run);
 int scenario_atomics(struct run *run);
 int scenario_ping_pong(struct run *run);
 int scenario_bad_posts(struct run *run);
+int scenario_unsignalled(struct run *run);
 int scenario_port(struct run *run);
 
 /* registration.c */

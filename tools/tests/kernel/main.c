@@ -25,6 +25,7 @@ static const struct scenario {
 	{ "atomics", scenario_atomics },
 	{ "ping_pong", scenario_ping_pong },
 	{ "bad_posts", scenario_bad_posts },
+	{ "unsignalled", scenario_unsignalled },
 	{ "port", scenario_port },
 	{ "fast_registration", scenario_fast_registration },
 	{ "invalidate", scenario_invalidate },

@@ -295,3 +295,21 @@ int scenario_port(struct run *run)
 	       ib_mtu_enum_to_int(port.active_mtu), run->a.device->attrs.page_size_cap);
 	return 0;
 }
+
+/* Sends one message at a time, none signalled, until the queue is full or has been filled twice. */
+int scenario_unsignalled(struct run *run)
+{
+	struct ib_send_wr wr = { .opcode = IB_WR_SEND };
+	int posted, error = 0;
+
+	TRY(connect_pair(run));
+	for (posted = 0; posted < 2 * QUEUE_DEPTH; posted++) {
+		TRY(receive_into(&run->b, 0, GAP));
+		error = post_message(&run->a, &wr);
+		if (error)
+			break;
+		TRY(expect_success(run, &run->b, IB_WC_RECV));
+	}
+	report(run, "posted=%d\nmax_send_wr=%d\nerror=%d\n", posted, QUEUE_DEPTH, -error);
+	return 0;
+}

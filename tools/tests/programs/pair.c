@@ -9,6 +9,7 @@
 void open_end(struct end *end, char **words)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
+	struct ibv_port_attr port;
 
 	CHECK(devices);
 	while (*device && strcmp(ibv_get_device_name(*device), words[0]))
@@ -18,6 +19,9 @@ void open_end(struct end *end, char **words)
 	ibv_free_device_list(devices);
 	end->gid_index = atoi(words[1]);
 	end->timeout = 17;
+	TRY(ibv_query_port(end->context, 1, &port));
+	end->path_mtu = port.active_mtu;
+	end->max_dest_rd_atomic = QUEUE_DEPTH;
 	TRY(ibv_query_gid(end->context, 1, end->gid_index, &end->gid));
 	CHECK(end->pd = ibv_alloc_pd(end->context));
 	CHECK(end->channel = ibv_create_comp_channel(end->context));
@@ -57,16 +61,14 @@ void connect_end(struct end *end, const struct end *peer)
 		.ah_attr = address_of(peer, end),
 		.dest_qp_num = peer->qp->qp_num,
 		.max_rd_atomic = QUEUE_DEPTH,
-		.max_dest_rd_atomic = QUEUE_DEPTH,
+		.max_dest_rd_atomic = end->max_dest_rd_atomic,
+		.path_mtu = end->path_mtu,
 		.min_rnr_timer = 12,
 		.timeout = end->timeout,
 		.retry_cnt = 7,
 		.rnr_retry = 7,
 	};
-	struct ibv_port_attr port;
 
-	TRY(ibv_query_port(end->context, 1, &port));
-	attr.path_mtu = port.active_mtu;
 	attr.qp_state = IBV_QPS_INIT;
 	TRY(ibv_modify_qp(end->qp, &attr,
 			  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
@@ -92,14 +94,19 @@ void start_datagram_qp(struct end *end, uint32_t qkey)
 	TRY(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
 }
 
-void connect_pair(struct end *a, struct end *b, char **words)
+void join_ends(struct end *a, struct end *b)
 {
-	open_end(a, words);
-	open_end(b, words + 2);
 	a->qp = create_qp(a, IBV_QPT_RC);
 	b->qp = create_qp(b, IBV_QPT_RC);
 	connect_end(a, b);
 	connect_end(b, a);
+}
+
+void connect_pair(struct end *a, struct end *b, char **words)
+{
+	open_end(a, words);
+	open_end(b, words + 2);
+	join_ends(a, b);
 }
 
 struct ibv_mr *register_memory(struct end *end, void *memory, size_t length, int access)

@@ -23,6 +23,9 @@ struct end {
 	struct ibv_qp *qp;
 	/* For `connect_end`. `open_end` makes it half a second. */
 	uint8_t timeout;
+	/* Likewise. `open_end` makes them the port's MTU, and QUEUE_DEPTH. */
+	enum ibv_mtu path_mtu;
+	uint8_t max_dest_rd_atomic;
 };
 
 /* Makes all but the QP. The words are DEVICE GID_INDEX. */
@@ -33,6 +36,8 @@ struct ibv_ah_attr address_of(const struct end *peer, const struct end *from);
 void connect_end(struct end *end, const struct end *peer);
 /* Brings the UD QP of `end` to RTS. */
 void start_datagram_qp(struct end *end, uint32_t qkey);
+/* Gives two open ends RC QPs, and connects those. */
+void join_ends(struct end *a, struct end *b);
 /* The words are DEVICE GID_INDEX DEVICE GID_INDEX. */
 void connect_pair(struct end *a, struct end *b, char **words);
 struct ibv_mr *register_memory(struct end *end, void *memory, size_t length, int access);

@@ -17,6 +17,7 @@ _LOG = pytest.StashKey[KernelLog]()
 def pytest_addoption(parser):
     parser.addoption("--driver", choices=(RUST, C), default=RUST, help="the driver under test")
     parser.addoption("--module", type=Path, default=Path("results/stock/rust_rxe.ko").resolve())
+    parser.addoption("--strict-mode", action="store_true", help="load the module with strict=1")
 
 
 def pytest_sessionstart(session):
@@ -114,7 +115,8 @@ class Lab:
 def lab(request):
     options = request.config.option
     # A full GID table makes every new device and namespace several times slower.
-    lab = Lab(Module(options.module, max_gid=32), options.driver)
+    module = Module(options.module, max_gid=32, strict=1 if options.strict_mode else None)
+    lab = Lab(module, options.driver)
     finds_leaks = kernel.KMEMLEAK.exists()
     if finds_leaks:
         kernel.KMEMLEAK.write_text("scan=off")

@@ -59,6 +59,8 @@ pub(crate) enum CompleteError {
 struct Taken<T> {
     requests: Requests<T>,
     oldest: u32,
+    /// The places in the posted queue that are kept for requests that have completed.
+    withheld: u32,
     qp: *mut bindings::ib_qp,
     /// The consumer has started the queue pair, and has not asked for the error state since.
     is_lending: bool,
@@ -202,12 +204,20 @@ impl<T: Copy + Unpin> WorkQueue<T> {
         self.cq.push(entry).ok_or(CompleteError::Overflow)
     }
 
+    /// Has posts find `places` fewer than there are, until it is called again or cleared.
+    pub(crate) fn withhold(&self, places: u32) {
+        let mut taken = self.taken.lock();
+        let more = places.wrapping_sub(mem::replace(&mut taken.withheld, places));
+        self.posted.in_progress.add(more, Relaxed);
+    }
+
     /// Drops every request, and every completion that points to the queue pair.
     fn clear(&self, taken: &mut Taken<T>) {
         if let Some(posted) = self.posted() {
             let mut requests = posted.requests.lock();
             while requests.fifo.pop().is_some() {}
             posted.in_progress.store(0, Relaxed);
+            taken.withheld = 0;
         }
         while taken.requests.fifo.pop().is_some() {
             taken.oldest = taken.oldest.wrapping_add(1);
@@ -259,6 +269,7 @@ impl KernelQueues {
                 taken <- new_spinlock_bh!(Taken {
                     requests: Requests::default(),
                     oldest: 0,
+                    withheld: 0,
                     qp,
                     is_lending: false,
                 }),

@@ -11,11 +11,13 @@ use super::{
         settings::MAX_GROUPS,
         stack::Stack, //
     },
+    injection::Controls,
     Device,
     Quotas, //
 };
 use crate::abstractions::{
     compat::errno::EADDRINUSE,
+    debugfs::Folder,
     net::{
         DeviceEvent,
         InterfaceId,
@@ -58,6 +60,7 @@ struct Chores {
     rescan_gids: bool,
     forget_gids: bool,
     rejoin_groups: bool,
+    kick_qps: bool,
 }
 
 /// The state of the link.
@@ -67,6 +70,7 @@ pub(super) struct Link {
     pub(super) speed: rdma::Speed,
     /// Keeps the UDP port open in the interface's namespace, even while there is no GID.
     socket: Option<PortUser>,
+    controls: Option<Controls>,
     is_registered: bool,
     chores: Chores,
 }
@@ -87,6 +91,7 @@ impl Device {
         stack: &Arc<Stack>,
         name: &CStr,
         netdev: &NetDevice,
+        debugfs: Option<&Arc<Folder>>,
     ) -> Result {
         let explain = |cause: fmt::Arguments<'_>| {
             let (name, on) = (printable(name), netdev.name());
@@ -136,6 +141,9 @@ impl Device {
         };
         let outcome = core.register(&identity, device.clone());
         let outcome = outcome.map(|done| *registration = Some(done));
+        if let (Ok(()), Some(folder)) = (outcome, debugfs) {
+            device.offer_rules(name, folder);
+        }
         drop(registration);
         let outcome = outcome.inspect_err(|&error| match error {
             ENFILE => explain(format_args!("another device has that name")),
@@ -194,6 +202,22 @@ impl Device {
         self.link.lock().is_registered
     }
 
+    /// A device works without its file of fault rules.
+    fn offer_rules(self: &Arc<Self>, name: &CStr, folder: &Arc<Folder>) {
+        match Controls::new(self, name, folder) {
+            Ok(controls) => self.link.lock().controls = Some(controls),
+            Err(error) => self.reporter().log(format_args!(
+                "it can have no fault rules: debugfs refused its folder ({error:?})"
+            )),
+        }
+    }
+
+    /// Has every QP do a pass. Does not sleep.
+    pub(super) fn kick_qps_later(self: &Arc<Self>) {
+        self.link.lock().chores.kick_qps = true;
+        self.stack.queues.control.enqueue(self.clone());
+    }
+
     /// Whether this is the device of `netdev`.
     pub(in crate::driver::verbs) fn is_on(&self, netdev: &NetDevice) -> bool {
         let own = self.port.netdev.lock();
@@ -235,14 +259,14 @@ impl Device {
     }
 
     /// Brings the port's MTU and state up to date, and says whether it has become active.
-    fn follow(&self, netdev: &NetDevice) -> bool {
+    pub(super) fn follow(&self, netdev: &NetDevice) -> bool {
         let mut link = self.link.lock();
         let mtu = netdev.mtu();
         let fits = mtu >= MIN_NETDEV_MTU;
         if self.port.netdev_mtu.xchg(mtu, Relaxed) != mtu {
             self.explain_small_mtu(netdev);
         }
-        let is_active = fits && netdev.is_active();
+        let is_active = fits && netdev.is_active() && !self.port.injector.is_port_down();
         if mem::replace(&mut link.is_active, is_active) == is_active {
             return false;
         }
@@ -268,6 +292,9 @@ impl Device {
         if chores.remove {
             return self.remove();
         }
+        if chores.kick_qps {
+            self.kick_qps();
+        }
         if chores.rejoin_groups {
             let network = &self.stack.network;
             network.groups.rejoin(&network.directory, &self.port);
@@ -289,8 +316,10 @@ impl Device {
     }
 
     fn let_go_of_interface(&self) {
-        let socket = self.link.lock().socket.take();
-        drop(socket);
+        let mut link = self.link.lock();
+        let (controls, socket) = (link.controls.take(), link.socket.take());
+        drop(link);
+        drop((controls, socket));
         *self.port.netdev.lock() = None;
     }
 

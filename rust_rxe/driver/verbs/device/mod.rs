@@ -2,6 +2,7 @@
 
 //! A device, and what it tells the RDMA core.
 
+mod injection;
 mod lifecycle;
 
 use super::{
@@ -37,6 +38,7 @@ use crate::abstractions::{
     VERSION, //
 };
 use crate::driver::{
+    inject::Verb,
     mr::Keys,
     net::{
         Ownership,
@@ -121,7 +123,8 @@ impl Drop for GidEntry {
 }
 
 impl rdma::Context<Device> for Mappings {
-    fn new(_: &Arc<Device>) -> Result<Self> {
+    fn new(device: &Arc<Device>) -> Result<Self> {
+        device.admit(Verb::OpenDevice)?;
         Self::new()
     }
 

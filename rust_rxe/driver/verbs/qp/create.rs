@@ -20,13 +20,18 @@ use crate::abstractions::rdma::{
     QpType, //
 };
 use crate::driver::{
+    inject::{
+        Orders,
+        Verb, //
+    },
     mr::Accessor,
     net::Endpoint,
     observe::Binding,
     prelude::*,
     qp::{
         Parts,
-        Qp, //
+        Qp,
+        Strict, //
     },
     queue::{
         ReceiveQueue,
@@ -148,8 +153,13 @@ impl QpObject {
         // Only XRC and receive-side scaling do without one.
         let pd = init.pd.ok_or(EOPNOTSUPP)?;
         let device = &pd.device;
+        device.admit(Verb::CreateQp)?;
         let (kind, capacity) = check(device, &init)?;
         let explain = |cause: fmt::Arguments<'_>| explain(device, cause);
+        if init.srq.is_some_and(|srq| srq.srq.has_failed()) {
+            explain(format_args!("its SRQ has failed"));
+            return Err(EIO);
+        }
         let (limit, share) = (device.stack.settings.max_qp, device.quotas.qps.take(1));
         let share =
             share.inspect_err(|_| explain(format_args!("the device has all of its {limit}")))?;
@@ -175,10 +185,22 @@ impl QpObject {
         let (send_cq, receive_cq) = init.send_cq.zip(init.recv_cq).ok_or(EOPNOTSUPP)?;
         let directory = &stack.network.directory;
         let (number, claim) = directory.claim_qp(&device.port, kind == QpType::Gsi)?;
-        // UC and UD requests complete as soon as they are sent.
-        let in_flight = if is_reliable { MAX_IN_FLIGHT } else { 1 };
+        let is_strict = stack.settings.strict && kind != QpType::Gsi;
+        // UC and UD requests complete as soon as they are sent, unless they are made to wait.
+        let in_flight = if is_reliable || is_strict {
+            MAX_IN_FLIGHT
+        } else {
+            1
+        };
         let slots = capacity.max_send_wr.min(in_flight);
+        let wanted = capacity.max_send_wr;
         let (source, receives) = queues(&init, pd, user, slots, &mut capacity)?;
+        let mut strict = None;
+        if is_strict {
+            capacity.max_send_wr = wanted;
+            let delay = u64::from(stack.settings.strict_delay_us).saturating_mul(1000);
+            strict = Some(Strict::new(slots, wanted, delay)?);
+        }
         let waiting = device.quotas.waiting.clone();
         let endpoint = Endpoint {
             port: device.port.clone(),
@@ -186,6 +208,8 @@ impl QpObject {
             is_user: user.is_some(),
             is_gone: AtomicFlag::new(false),
             counters: Binding::none(),
+            has_srq: init.srq.is_some(),
+            orders: Orders::new(),
         };
         let qp = Qp::new(Parts {
             number,
@@ -202,6 +226,7 @@ impl QpObject {
             receive_pd: init.srq.map_or(pd.id, |srq| srq.pd),
             memory: Accessor::new(device.keys.clone(), pd.id),
             held_quota: device.quotas.held.clone(),
+            strict,
         })?;
         claim.publish(qp.endpoint.clone());
         Ok(Self {

@@ -24,6 +24,7 @@ use crate::abstractions::rdma::{
     QpType, //
 };
 use crate::driver::{
+    inject::Verb,
     net::Endpoint,
     prelude::*,
     qp::Qp,
@@ -58,6 +59,11 @@ fn service(kind: QpType) -> Service {
 }
 
 impl QpObject {
+    /// Fails if a rule is due for this call of `verb`, or the device has failed.
+    fn admit(&self, verb: Verb) -> Result {
+        self.device.port.injector.check(verb, Some(self.qp.number))
+    }
+
     #[inline]
     fn check_can_send(&self) -> Result {
         let early = [QpState::Reset, QpState::Init, QpState::Rtr];
@@ -84,6 +90,7 @@ impl rdma::QueuePair<Device> for QpObject {
     }
 
     fn query(&self) -> Result<QpStatus> {
+        self.admit(Verb::QueryQp)?;
         self.qp.lock(|locked| Ok(self.status(locked.engine)))
     }
 
@@ -99,6 +106,7 @@ impl rdma::QueuePair<Device> for QpObject {
     }
 
     fn attach(&self, group: IpAddr) -> Result {
+        self.admit(Verb::AttachMcast)?;
         ensure(self.kind == QpType::Ud && group.is_multicast(), EINVAL)?;
         let (network, quota) = (&self.device.stack.network, &self.device.quotas.groups);
         let member = (self.qp.number, &self.qp.endpoint);

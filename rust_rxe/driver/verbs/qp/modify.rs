@@ -15,9 +15,11 @@ use crate::abstractions::rdma::{
     QpStatus, //
 };
 use crate::driver::{
+    inject::Verb,
     prelude::*,
     qp::{
         core_state,
+        Breach,
         Engine, //
     },
     sched::Reason,
@@ -116,6 +118,24 @@ impl QpObject {
         mtu > active
     }
 
+    /// In the strict mode, refuses what would only be warned of.
+    fn check_path_mtu(&self, engine: &mut Engine, changes: &QpAttributes) -> Result {
+        let active = self.device.port.mtu().bytes();
+        let mtu = changes.path_mtu.and_then(Mtu::from_ib).map(Mtu::bytes);
+        let (Some(strict), Some(mtu)) = (
+            &mut engine.resources.strict,
+            mtu.filter(|&mtu| mtu > active),
+        ) else {
+            return Ok(());
+        };
+        if strict.is_news(Breach::PathMtu) {
+            self.explain(format_args!(
+                "strict: the path MTU is {mtu}, and the port's MTU is {active}"
+            ));
+        }
+        Err(EINVAL)
+    }
+
     fn check_transition(&self, engine: &Engine, changes: &QpAttributes, mask: QpMask) -> Result {
         let from = core_state(engine.protocol.state());
         let (kind, to) = (self.kind, changes.state.unwrap_or(from));
@@ -135,18 +155,27 @@ impl QpObject {
     }
 
     pub(super) fn change(&self, changes: &QpAttributes, mask: QpMask) -> Result {
+        // A kernel consumer frees its buffers whatever this returns, and a failed card lets go too.
+        let is_stop = matches!(changes.state, Some(QpState::Reset | QpState::Err));
+        if !is_stop || (self.qp.endpoint.is_user && !self.device.port.injector.is_dead()) {
+            self.admit(Verb::ModifyQp)?;
+        }
         self.check_values(changes, mask)?;
         if self.qp.endpoint.is_user && changes.state == Some(QpState::Init) {
             self.device.explain_first_gid();
         }
-        let table = |count| filled(ReplySlot::count_for(count), ReplySlot::default);
+        let table = |depth| match self.device.stack.settings.strict {
+            true => filled(usize::from(depth), ReplySlot::default),
+            false => filled(ReplySlot::count_for(depth), ReplySlot::default),
+        };
         let mut replies = changes.max_dest_rd_atomic.map(table).transpose()?;
         let outcome = self.qp.lock(|locked| {
-            if matches!(changes.state, Some(QpState::Reset | QpState::Err)) {
+            if is_stop {
                 locked.settle();
             }
             let engine = &mut *locked.engine;
             self.check_transition(engine, changes, mask)?;
+            self.check_path_mtu(engine, changes)?;
             // The old table is freed once the lock has been released.
             let new = replies.take();
             replies = new.map(|new| engine.protocol.replace_replies(new));

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import recipes
 from harness.process import Process, wait_until
+from harness.rules import Rules
 
 from consumers.storage import CONFIGFS, compare_blocks, wait_for_disk
 
@@ -118,6 +119,29 @@ def test_reconnects_under_load(host, fabric, disk, tmp_path):
         EXPORT.symlink_to(subsystem)
 
     survive(host, fabric, disk, tmp_path / "report", reset_by_host, drop_by_target)
+
+
+@pytest.mark.parametrize("pairing", ["us-us"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "fail request opcode=send nth=5 status=RETRY_EXC_ERR; fail alloc_mr nth=3 errno=ENOMEM",
+        pytest.param(
+            "raise QP_FATAL nth=5; fail create_qp nth=2 errno=EIO", marks=pytest.mark.slow
+        ),
+    ],
+    ids=["request", "event"],
+)
+def test_recovers_from_injected_faults(host, fabric, disk, tmp_path, rule):
+    """The first rule breaks the connection, and the second the first attempt to mend it."""
+    (host.controller / "reconnect_delay").write_text("1")
+    rules = Rules(fabric.client.device)
+
+    def strike():
+        rules.add(rule)
+        wait_until(lambda: rules.fired() == [1, 1], "both rules to fire", 90)
+
+    survive(host, fabric, disk, tmp_path / "report", strike)
 
 
 @pytest.mark.parametrize(

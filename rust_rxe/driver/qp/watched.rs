@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps of a pass that fault rules or the strict mode may change.
+//!
+//! Each is entered only if the pass's [`Watch`] calls for it, so that other passes pay one test.
+
+use super::{
+    engine::{
+        Tables,
+        BUDGET, //
+    },
+    host::{
+        Host,
+        Pass, //
+    },
+    Qp, //
+};
+use crate::abstractions::rdma::QpState;
+use crate::driver::{
+    inject::{
+        Action,
+        Class,
+        Event,
+        Occasion,
+        Watch, //
+    },
+    prelude::*,
+    sched::Outcome, //
+};
+use crate::transport::{
+    Denied,
+    Failure,
+    Operation,
+    Payload,
+    QueuePair,
+    SendWqe,
+    State,
+    TransmitError, //
+};
+use crate::wire::Header;
+
+impl Qp {
+    /// What the device's rules do at `occasion`.
+    pub(super) fn judge(&self, occasion: Occasion) -> Option<Action> {
+        self.endpoint.port.injector.judge(self.number, occasion)
+    }
+}
+
+impl Pass<'_> {
+    /// Does the QP's part in `event`. The CQs that it strikes are those of sends and of receives.
+    fn suffer(&mut self, protocol: &mut QueuePair<Tables>, event: Event, cqs: [bool; 2]) {
+        let qp = self.qp;
+        match event {
+            Event::QpFatal => protocol.fail(Failure::Injected("QP_FATAL"), &mut self.host()),
+            Event::CqError => {
+                let struck = [&qp.send_cq, &qp.receive_cq].into_iter().zip(cqs);
+                struck
+                    .filter(|&(_, is_struck)| is_struck)
+                    .for_each(|(cq, _)| cq.fail());
+            }
+            Event::SrqError => {
+                if self.resources.receives.srq().is_some_and(|srq| srq.fail()) {
+                    qp.endpoint.port.injector.alert_qps();
+                }
+            }
+            Event::PortDown(_) | Event::PortUp | Event::DeviceFatal => {}
+        }
+    }
+
+    /// Comes before the pass takes packets.
+    #[cold]
+    pub(super) fn begin_watched(&mut self, protocol: &mut QueuePair<Tables>, may_send: bool) {
+        if self.watch.has(Watch::EVENTS) {
+            for event in self.qp.endpoint.orders.take() {
+                self.suffer(protocol, event, [true; 2]);
+            }
+            if self.qp.endpoint.port.injector.is_dead() {
+                protocol.abandon(Failure::Injected("DEVICE_FATAL"), &mut self.host());
+            }
+            if self
+                .resources
+                .receives
+                .srq()
+                .is_some_and(|srq| srq.has_failed())
+            {
+                protocol.fail(Failure::Injected("SRQ_ERR"), &mut self.host());
+            }
+        }
+        if may_send {
+            self.send_detoured(BUDGET);
+        }
+    }
+
+    /// Comes after the pass has sent, or has only taken packets unless it `may_send`.
+    #[cold]
+    pub(super) fn end_watched(&mut self, protocol: &mut QueuePair<Tables>, may_send: bool) {
+        if let Some((event, class)) = self.raised.take() {
+            // What has completed so far comes before the event.
+            self.publish();
+            let is_receive = class == Class::Receive;
+            self.suffer(protocol, event, [!is_receive, is_receive]);
+            self.outcome.is_due_again = true;
+        }
+        if matches!(protocol.state(), State::ReadyToSend | State::SendQueueDrain) {
+            self.look_ahead();
+        }
+        if let Some(strict) = &mut self.resources.strict {
+            if may_send && !self.outcome.has_spent_budget {
+                strict.end_responses(self.now);
+            }
+        }
+    }
+
+    /// Adds what waits outside the transport to the `outcome` of the pass.
+    #[cold]
+    pub(super) fn amend(&mut self, mut outcome: Outcome) -> Outcome {
+        let strict = self.resources.strict.as_ref();
+        // It has to see each WQE as it is posted.
+        outcome.is_held_back &= strict.is_none();
+        let late = strict.and_then(|strict| strict.deadline(self.now));
+        let deadlines = [outcome.deadline, late, self.detour_deadline()];
+        outcome.deadline = deadlines.into_iter().flatten().min();
+        self.resources.note_own_watch();
+        outcome
+    }
+
+    /// Whether rules count the QP's work requests. Those that are only flushed are no occasion.
+    fn counts_work(&self) -> bool {
+        self.watch.has(Watch::WORK) && !self.resources.is_flushing
+    }
+
+    /// Raises the event that a work request of `class` is the occasion for, if any.
+    fn note_work(&mut self, class: Class) {
+        let occasion = Occasion::Work(class, self.resources.receives.is_shared());
+        if let Some(Action::Raise(event)) = self.qp.judge(occasion) {
+            let injector = &self.qp.endpoint.port.injector;
+            injector.raise(event);
+            self.watch = self.watch.with(injector.watch());
+            // The transport is at work, so the QP's own part has to wait.
+            self.raised = self.raised.or(Some((event, class)));
+        }
+    }
+}
+
+impl Host<'_, '_> {
+    #[cold]
+    pub(super) fn fetch_send_watched(&mut self, slot: usize) -> Option<SendWqe> {
+        let pass = &mut *self.pass;
+        // The request at which an event was raised is the last before it.
+        ensure(pass.raised.is_none(), ()).ok()?;
+        let mut wqe = match pass.resources.strict {
+            Some(_) => pass.fetch_late(slot),
+            None => pass.fetch(slot),
+        }?;
+        let counts = pass.counts_work() && !pass.has_failed && !pass.qp.is_in(QpState::Sqe);
+        if let Some(class) = Class::of_request(&wqe.operation).filter(|_| counts) {
+            if let Some(Action::FailRequest(status)) = pass.qp.judge(Occasion::Request(class)) {
+                wqe.operation = Operation::Doomed(status);
+            }
+            pass.note_work(class);
+        }
+        Some(wqe)
+    }
+
+    #[cold]
+    pub(super) fn fetch_receive_watched(&mut self) -> Option<Result<u32, Denied>> {
+        let pass = &mut *self.pass;
+        if !pass.counts_work() {
+            return pass.fetch_receive();
+        }
+        if pass.qp.judge(Occasion::Message) == Some(Action::Rnr) {
+            return None;
+        }
+        let receive = pass.fetch_receive()?;
+        pass.note_work(Class::Receive);
+        Some(receive)
+    }
+
+    #[cold]
+    pub(super) fn transmit_watched(
+        &mut self,
+        header: &Header,
+        payload: Payload,
+        count: u32,
+    ) -> Result<u32, TransmitError> {
+        let (strict, now) = (self.pass.resources.strict.as_mut(), self.pass.now);
+        if strict.is_some_and(|strict| strict.holds_back(header, now)) {
+            Err(TransmitError::Later)
+        } else if self.pass.watch.has(Watch::TX) {
+            self.send_judged(header, payload, count)
+        } else {
+            self.send(header, payload, count, |_| true)
+        }
+    }
+}
