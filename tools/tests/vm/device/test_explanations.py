@@ -27,6 +27,13 @@ def test_every_counter_and_tracepoint_is_documented(pair):
     assert documented("Tracepoints") == events
 
 
+def test_every_wait_is_documented():
+    source = (MANUAL.parents[1] / "rust_rxe/transport/wait.rs").read_text()
+    assert documented("What a QP waits for") - {"waits_for"} == set(
+        re.findall(r'=> "(\w+)"', source)
+    )
+
+
 @pytest.mark.short
 def test_the_firmware_version_is_the_modules(lab, pair):
     version = run("modinfo", "-F", "version", lab.module.path).output.strip()

@@ -63,7 +63,7 @@ def test_manual_binding(pair):
 
 def test_automatic_binding_and_errors(pair):
     device = pair.a.device
-    statistic("set", device, "auto", "type", "on")
+    statistic("set", device, "auto", "pid,type", "on")
     a, b = joined(pair, rnr_retry=1)
     idle = End(pair.a)
     datagrams, sender = joined(pair, e.IBV_QPT_UD)
@@ -77,6 +77,11 @@ def test_automatic_binding_and_errors(pair):
     errors = ("retry_rnr_exceeded_err", "rx_no_receive")
     assert [shown[a.qpn, idle.qpn][name] for name in errors] == [1, 0]
     assert [shown[datagrams.qpn,][name] for name in errors] == [0, 1]
+    assert [device.counter(name) for name in errors] == [1, 1]
+
+    statistic("set", device, "auto", "off")
+    statistic("unbind", device, "cntn", shown[a.qpn, idle.qpn]["cntn"])
+    assert set(sets(device)) == {(datagrams.qpn,)}
     assert [device.counter(name) for name in errors] == [1, 1]
 
 

@@ -18,7 +18,7 @@ FOR_EVER = {"timeout": 0}
 def details(device, qpn):
     where = ("link", f"{device}/1", "lqpn", qpn)
     (shown,) = json.loads(run("rdma", "-j", "-dd", "resource", "show", "qp", *where).output)
-    return {name.removeprefix("drv_"): value for name, value in shown.items()}
+    return {name[4:]: value for name, value in shown.items() if name.startswith("drv_")}
 
 
 def expect(end, **wanted):
@@ -81,6 +81,15 @@ def test_it_waits_for_a_state(pair):
     expect(end, sq_used=1, waits_for="state_rts")
     end.move_to(e.IBV_QPS_ERR)
     expect(end, waits_for="state_reset")
+
+
+def test_a_drained_queue_waits_for_rts(pair):
+    a, b = joined(pair)
+    a.move_to(e.IBV_QPS_SQD)
+    a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 10)
+    expect(a, sq_used=1, waits_for="state_rts")
+    a.move_to(e.IBV_QPS_RTS)
+    a.complete()
 
 
 def test_it_waits_for_an_answer(pair):
