@@ -68,14 +68,17 @@ impl<V: Clone + Unpin> Table<V> {
 
     /// Every published value, with its number. No lock is held between them.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, V)> + '_ {
-        self.shards.iter().flat_map(|shard| {
-            let from = move |first: u64| {
-                let shard = shard.lock();
-                let (&number, value) = shard.lower_bound(&first)?;
-                Some((number, value.clone()))
-            };
-            let all = core::iter::successors(from(0), move |(last, _)| from(last.checked_add(1)?));
-            all.filter_map(|(number, value)| Some((number, value?)))
+        let (mut index, mut first) = (0, 0);
+        core::iter::from_fn(move || loop {
+            match self.shards.get(index)?.lock().lower_bound(&first) {
+                None => (index, first) = (index.wrapping_add(1), 0),
+                Some((&number, value)) => {
+                    first = number.checked_add(1)?;
+                    if let Some(value) = value {
+                        return Some((number, value.clone()));
+                    }
+                }
+            }
         })
     }
 }

@@ -9,6 +9,7 @@
 void open_end(struct end *end, char **words)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
+	struct ibv_device_attr limits;
 	struct ibv_port_attr port;
 
 	CHECK(devices);
@@ -21,7 +22,9 @@ void open_end(struct end *end, char **words)
 	end->timeout = 17;
 	TRY(ibv_query_port(end->context, 1, &port));
 	end->path_mtu = port.active_mtu;
-	end->max_dest_rd_atomic = QUEUE_DEPTH;
+	TRY(ibv_query_device(end->context, &limits));
+	end->max_rd_atomic = limits.max_qp_rd_atom < QUEUE_DEPTH ? limits.max_qp_rd_atom : QUEUE_DEPTH;
+	end->max_dest_rd_atomic = end->max_rd_atomic;
 	TRY(ibv_query_gid(end->context, 1, end->gid_index, &end->gid));
 	CHECK(end->pd = ibv_alloc_pd(end->context));
 	CHECK(end->channel = ibv_create_comp_channel(end->context));
@@ -60,7 +63,7 @@ void connect_end(struct end *end, const struct end *peer)
 		.qp_access_flags = FULL_ACCESS,
 		.ah_attr = address_of(peer, end),
 		.dest_qp_num = peer->qp->qp_num,
-		.max_rd_atomic = QUEUE_DEPTH,
+		.max_rd_atomic = end->max_rd_atomic,
 		.max_dest_rd_atomic = end->max_dest_rd_atomic,
 		.path_mtu = end->path_mtu,
 		.min_rnr_timer = 12,

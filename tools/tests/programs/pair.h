@@ -23,9 +23,9 @@ struct end {
 	struct ibv_qp *qp;
 	/* For `connect_end`. `open_end` makes it half a second. */
 	uint8_t timeout;
-	/* Likewise. `open_end` makes them the port's MTU, and QUEUE_DEPTH. */
+	/* Likewise. `open_end` makes them the port's MTU, and QUEUE_DEPTH if that fits. */
 	enum ibv_mtu path_mtu;
-	uint8_t max_dest_rd_atomic;
+	uint8_t max_rd_atomic, max_dest_rd_atomic;
 };
 
 /* Makes all but the QP. The words are DEVICE GID_INDEX. */

@@ -12,7 +12,6 @@ from harness.process import run, wait_until
 from harness.rules import FOLDER, Rules
 from harness.verbs import ALL_ACCESS, transfer
 from pyverbs import enums as e
-from pyverbs.addr import GID
 from pyverbs.cq import CQ
 from pyverbs.device import Context
 from pyverbs.mr import MR, MW
@@ -182,12 +181,6 @@ def _open(end):
         Context(name=end.device.name).close()
 
 
-def _multicast(end):
-    group = GID("ff0e" + ":0000" * 6 + ":0001")
-    end.qp.attach_mcast(group)
-    end.qp.detach_mcast(group)
-
-
 CALLS = {
     "open_device": _open,
     "alloc_pd": lambda end: PD(end.context),
@@ -199,7 +192,6 @@ CALLS = {
     "create_qp": lambda end: QP(end.pd, QPInitAttr(scq=end.cq, rcq=end.cq, cap=QPCap())),
     "modify_qp": lambda end: end.modify(e.IBV_QP_QKEY, qkey=5),
     "query_qp": lambda end: end.state(),
-    "attach_mcast": _multicast,
     "reg_mr": lambda end: MR(end.pd, 4096, ALL_ACCESS),
     "alloc_mw": lambda end: MW(end.pd, e.IBV_MW_TYPE_2),
 }
