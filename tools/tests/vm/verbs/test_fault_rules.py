@@ -19,7 +19,7 @@ from pyverbs.pd import PD
 from pyverbs.qp import QP, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 
-from verbs.support import FLUSHED, OK, End, each_type, exchange, joined, refused
+from verbs.support import FLUSHED, OK, End, each_type, exchange, joined, program_words, refused
 
 pytestmark = pytest.mark.debug
 UC, UD = e.IBV_QPT_UC, e.IBV_QPT_UD
@@ -208,6 +208,15 @@ def test_the_nth_call_of_a_verb_fails(pair, rules, kernel_log, verb):
     CALLS[verb](end)
     assert file.lines() == [f"fail {verb} nth=2 errno=ENOSPC  # fired 1 of 3"]
     assert kernel_log.lines(f"a fault rule failed {verb} with errno 28")
+
+
+@pytest.mark.parametrize(
+    ("verb", "program"), [("attach_mcast", "multicast"), ("advise_mr", "odp_prefetch")]
+)
+def test_the_verbs_that_pyverbs_cannot_call(pair, rules, verb, program):
+    files = [rules(host, f"fail {verb} errno=ENOSPC") for host in pair]
+    assert run(*program_words(program, pair), check=False).status == 1
+    assert sum(file.fired()[0] for file in files) == 1
 
 
 def test_a_rule_is_for_one_device(pair, rules):

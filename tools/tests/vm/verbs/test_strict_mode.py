@@ -119,6 +119,9 @@ class TestStrict:
             assert a.stays_idle()
             with refused(errno.ENOMEM):
                 a.send(8)
+            listed = pair.a.run("rdma", "-dd", "resource", "show", "qp", "lqpn", a.qpn).output
+            assert "drv_sq_used 5 drv_sq_size 5" in listed
+            assert "drv_waits_for signalled_request" in listed
             for end in (a, b):
                 end.reset()
             join(a, b)
