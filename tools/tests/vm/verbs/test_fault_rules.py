@@ -211,11 +211,15 @@ def test_the_nth_call_of_a_verb_fails(pair, rules, kernel_log, verb):
 
 
 @pytest.mark.parametrize(
-    ("verb", "program"), [("attach_mcast", "multicast"), ("advise_mr", "odp_prefetch")]
+    ("verb", "program", "arguments"),
+    [
+        ("attach_mcast", "multicast", ["::ffff:239.1.2.3", "lids"]),
+        ("advise_mr", "odp_prefetch", ["explicit"]),
+    ],
 )
-def test_the_verbs_that_pyverbs_cannot_call(pair, rules, verb, program):
+def test_the_verbs_that_pyverbs_cannot_call(pair, rules, verb, program, arguments):
     files = [rules(host, f"fail {verb} errno=ENOSPC") for host in pair]
-    assert run(*program_words(program, pair), check=False).status == 1
+    assert run(*program_words(program, pair, *arguments), check=False).status == 1
     assert sum(file.fired()[0] for file in files) == 1
 
 
