@@ -40,6 +40,11 @@ HELPER(struct ib_ucontext *, udata_context, struct ib_udata *udata)
 	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
 }
 
+HELPER(struct ib_ucontext *, udata_file_context, struct ib_udata *udata)
+{
+	return ib_uverbs_get_ucontext(rdma_udata_to_uverbs_attr_bundle(udata));
+}
+
 HELPER(u16, rdma_get_udp_sport, u32 flow_label, u32 local_qpn, u32 remote_qpn)
 {
 	return rdma_get_udp_sport(flow_label, local_qpn, remote_qpn);

@@ -140,6 +140,34 @@ impl DeviceAttributes {
     }
 }
 
+/// What a device reports only to some contexts, named as in `struct ib_device_attr`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extensions {
+    /// Further flags of [`capability`].
+    pub(crate) capabilities: u64,
+    /// Flags of [`paging`] for XRC.
+    pub(crate) xrc_paging: u32,
+    pub(crate) timestamp_mask: u64,
+    /// In kHz.
+    pub(crate) hca_core_clock: u64,
+    pub(crate) max_cq_moderation_count: u16,
+    /// In microseconds.
+    pub(crate) max_cq_moderation_period: u16,
+    pub(crate) max_dm_size: u64,
+}
+
+impl Extensions {
+    pub(super) fn add_to(self, raw: &mut bindings::ib_device_attr) {
+        raw.device_cap_flags |= self.capabilities;
+        raw.odp_caps.per_transport_caps.xrc_odp_caps = self.xrc_paging;
+        raw.timestamp_mask = self.timestamp_mask;
+        raw.hca_core_clock = self.hca_core_clock;
+        raw.cq_caps.max_cq_moderation_count = self.max_cq_moderation_count;
+        raw.cq_caps.max_cq_moderation_period = self.max_cq_moderation_period;
+        raw.max_dm_size = self.max_dm_size;
+    }
+}
+
 /// The nearest InfiniBand equivalent of an Ethernet link's speed.
 #[derive(Clone, Copy)]
 pub(crate) struct Speed {

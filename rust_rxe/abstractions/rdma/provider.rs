@@ -12,6 +12,7 @@ use super::{
     },
     attributes::{
         DeviceAttributes,
+        Extensions,
         PortAttributes,
         SrqAttributes, //
     },
@@ -36,7 +37,10 @@ use super::{
         QpStatus,
         QpType, //
     },
-    user::UserData, //
+    user::{
+        Reply,
+        UserData, //
+    },
 };
 use crate::abstractions::{
     bindings,
@@ -158,7 +162,13 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
 /// A process's handle on a device.
 pub(crate) trait Context<P: Provider>: Send + Sync + Sized {
     /// Opens the device.
-    fn new(device: &Arc<P>) -> Result<Self>;
+    fn new(device: &Arc<P>, user: &UserData<'_, ()>) -> Result<Self>;
+
+    /// Tells a process that has been handed the context's file what it needs to use it.
+    fn describe(&self, reply: Reply<'_>) -> Result;
+
+    /// What it is told of `device` beyond [`Provider::attributes`].
+    fn extensions(&self, device: &P) -> Extensions;
 
     /// Serves an `mmap` of the device's file. The mapping may outlive the context and the module.
     fn map(&self, request: MappingRequest<'_>) -> Result;

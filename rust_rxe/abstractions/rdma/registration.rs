@@ -129,6 +129,7 @@ impl<P: Provider> Unregistered<P> {
             (*self.0.as_ptr()).allocation.private = Some(private);
             (*self.0.as_ptr()).files.add_to(&mut operations);
             bindings::ib_set_device_ops(raw, &*operations);
+            (*raw).driver_def = bindings::added_attributes();
             (*raw).node_type = bindings::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = u64::from_ne_bytes(identity.guid);
             (*raw).phys_port_cnt = PORT;

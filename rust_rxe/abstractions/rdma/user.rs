@@ -15,7 +15,7 @@ use kernel::{
 /// # Invariants
 ///
 /// For `'a`, the current thread is in a command on an object whose context holds a `C`, and this is
-/// its `udata`.
+/// its `udata`. In any command, `C` may be `()`.
 pub(crate) struct UserData<'a, C> {
     udata: *mut bindings::ib_udata,
     call: PhantomData<&'a C>,
@@ -73,6 +73,15 @@ impl<C> UserData<'_, C> {
         })
     }
 
+    /// As [`read`](Self::read), but leaves `request` alone if the input is shorter, and all zeros.
+    pub(crate) fn read_if_sent(&self, request: &mut [u8]) -> Result {
+        // SAFETY: By the invariant.
+        match unsafe { (*self.udata).inlen } < request.len() {
+            true => self.read(&mut []),
+            false => self.read(request),
+        }
+    }
+
     /// Writes the response, which the caller must have left room for, and zeroes any further room.
     pub(crate) fn respond(&self, response: &[u8]) -> Result {
         // SAFETY: By the invariant.
@@ -95,5 +104,47 @@ impl<C> UserData<'_, C> {
         }
         // SAFETY: By the invariant. An object keeps its context.
         Ok(unsafe { Slot::get(context) })
+    }
+}
+
+/// Room for the driver's reply to a method that has no `udata`. `helpers/methods.c` lists them.
+///
+/// # Invariants
+///
+/// For `'a`, the current thread is in the method that has these attributes.
+pub(crate) struct Reply<'a> {
+    attributes: *mut bindings::uverbs_attr_bundle,
+    call: PhantomData<&'a ()>,
+}
+
+impl Reply<'_> {
+    /// The attribute in which a process passes the room.
+    pub(crate) const ATTRIBUTE: usize = bindings::RXE_CONST_REPLY_ATTRIBUTE as usize;
+
+    /// # Safety
+    ///
+    /// `attributes` must meet the type's invariants.
+    pub(super) unsafe fn new(attributes: *mut bindings::uverbs_attr_bundle) -> Self {
+        Self {
+            attributes,
+            call: PhantomData,
+        }
+    }
+
+    /// Writes as much of `reply` as the process has left room for, and zeroes any further room.
+    pub(crate) fn send(self, reply: &[u8]) -> Result {
+        // SAFETY: By the invariant; the pointer and the length are those of a slice.
+        let outcome = to_result(unsafe {
+            bindings::uverbs_copy_to_struct_or_zero(
+                self.attributes,
+                Self::ATTRIBUTE,
+                reply.as_ptr().cast(),
+                reply.len(),
+            )
+        });
+        match outcome {
+            Err(ENOENT) => Ok(()),
+            outcome => outcome,
+        }
     }
 }

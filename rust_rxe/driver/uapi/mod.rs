@@ -5,6 +5,7 @@
 //! It works on private copies, and uses nothing of the kernel's, so that the host can fuzz it.
 
 mod cqe;
+pub(crate) mod features;
 pub(crate) mod layout;
 mod wqe;
 

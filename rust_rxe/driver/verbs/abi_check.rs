@@ -2,8 +2,14 @@
 
 //! Fails the build if a structure of `uapi` differs from the C header's.
 
-use crate::abstractions::user_abi::*;
-use crate::driver::uapi::layout::*;
+use crate::abstractions::{
+    rdma::Reply,
+    user_abi::*, //
+};
+use crate::driver::uapi::{
+    features::REPLY_ATTRIBUTE,
+    layout::*, //
+};
 use core::mem::offset_of;
 use kernel::static_assert;
 
@@ -20,6 +26,8 @@ macro_rules! same {
         static_assert!($offset == offset_of!($theirs, $($base).*.$field));
     };
 }
+
+static_assert!(REPLY_ATTRIBUTE as usize == Reply::ATTRIBUTE);
 
 same!(RingHeader = rxe_queue_buf: log2_elem_size, index_mask, producer_index, consumer_index);
 same!(Mapping = mminfo: offset, size);

@@ -3,6 +3,7 @@
 //! The verbs of a completion queue.
 
 use super::{
+    context::ContextObject,
     device::Device,
     respond,
     settings::MAX_COMPLETIONS,
@@ -19,7 +20,6 @@ use crate::driver::{
     queue::{
         Cq,
         End,
-        Mappings,
         Ring, //
     },
     table::Share,
@@ -32,9 +32,9 @@ pub(crate) struct CqObject {
     _share: Share,
 }
 
-fn user_ring(entries: u32, user: &UserData<'_, Mappings>) -> Result<Ring> {
+fn user_ring(entries: u32, user: &UserData<'_, ContextObject>) -> Result<Ring> {
     let size = size_of::<CompletionEntry>();
-    let ring = Ring::new(user.context()?, End::Producer, entries, size)?;
+    let ring = Ring::new(&user.context()?.mappings, End::Producer, entries, size)?;
     respond(user, ring.mapping()).map(|()| ring)
 }
 
@@ -64,7 +64,7 @@ impl rdma::CompletionQueue<Device> for CqObject {
         Ok((Self { cq, device, _share }, capacity))
     }
 
-    fn resize(&self, entries: u32, user: &UserData<'_, Mappings>) -> Result<u32> {
+    fn resize(&self, entries: u32, user: &UserData<'_, ContextObject>) -> Result<u32> {
         self.device.admit(Verb::ResizeCq)?;
         let limit = self.device.stack.settings.max_cqe;
         self.device

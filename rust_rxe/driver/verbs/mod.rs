@@ -4,6 +4,7 @@
 
 mod abi_check;
 mod cards;
+mod context;
 mod cq;
 mod device;
 mod module;
@@ -16,18 +17,16 @@ mod stack;
 
 pub(crate) use module::Driver;
 
-use super::{
-    queue::Mappings,
-    uapi::layout::Plain, //
-};
+use super::uapi::layout::Plain;
 use crate::abstractions::rdma::UserData;
 use crate::driver::prelude::*;
+use context::ContextObject;
 
 /// The driver's part of a process's command, or `None` if the caller is in the kernel.
-type User<'a> = Option<&'a UserData<'a, Mappings>>;
+type User<'a> = Option<&'a UserData<'a, ContextObject>>;
 
 /// Gives a process the response to its command.
-fn respond<T: Plain>(user: &UserData<'_, Mappings>, response: T) -> Result {
+fn respond<T: Plain>(user: &UserData<'_, ContextObject>, response: T) -> Result {
     // The longest is that for a QP.
     let mut bytes = [0; 32];
     response.write(&mut bytes);

@@ -66,7 +66,7 @@ impl rdma::SharedQueue<Device> for SrqObject {
             SrqEntries::Kernel(posted.clone())
         } else {
             let user = user.ok_or(EINVAL)?;
-            let ring = ReceiveRing::create(user.context()?, wanted.max_wr, limits)?;
+            let ring = ReceiveRing::create(&user.context()?.mappings, wanted.max_wr, limits)?;
             // Its number stays zero, since only XRC has a use for it.
             let mut response = CreateSrqResponse::read(&[]);
             response.mi = ring.mapping();
@@ -118,7 +118,8 @@ impl SrqObject {
         if let Some(posted) = &self.kernel {
             return posted.resize(entries, self.limits);
         }
-        let mut new = ReceiveRing::create(user.ok_or(EINVAL)?.context()?, entries, self.limits)?;
+        let mappings = &user.ok_or(EINVAL)?.context()?.mappings;
+        let mut new = ReceiveRing::create(mappings, entries, self.limits)?;
         // This command has no response, but names a place for one.
         let mut mapping = [0; size_of::<Mapping>()];
         new.mapping().write(&mut mapping);

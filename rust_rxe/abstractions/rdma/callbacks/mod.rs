@@ -24,6 +24,7 @@ use super::{
     address::Gid,
     provider::{
         CompletionQueue,
+        Context,
         MemoryRegion,
         Provider,
         QueuePair,
@@ -51,6 +52,7 @@ use core::{
     ptr, //
 };
 use kernel::{
+    error::from_err_ptr,
     prelude::*,
     sync::aref::ARef, //
 };
@@ -92,6 +94,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
 
         size_ib_ucontext: Slot::<bindings::ib_ucontext, P::Context>::SIZE,
         alloc_ucontext: Some(objects::alloc_ucontext::<P>),
+        query_ucontext: Some(objects::query_ucontext::<P>),
         dealloc_ucontext: Some(objects::dealloc_ucontext::<P>),
         disassociate_ucontext: Some(objects::disassociate_ucontext),
         mmap: Some(objects::mmap::<P>),
@@ -156,14 +159,20 @@ unsafe extern "C" fn query_device<P: Provider>(
     attributes: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: By the contract of an operation.
+    // SAFETY: By the contract of an operation. The core asks for its own copy, with no command, or
+    // else for a process, whose context lasts throughout its command.
     to_errno(|| unsafe {
         no_udata(udata)?;
-        attributes.write(
-            provider::<P>(device)
-                .attributes()
-                .to_raw((*device).node_guid, P::FIRMWARE),
-        );
+        let provider = provider::<P>(device);
+        let mut raw = provider
+            .attributes()
+            .to_raw((*device).node_guid, P::FIRMWARE);
+        if !udata.is_null() && attributes != &raw mut (*device).attrs {
+            let context = from_err_ptr(bindings::udata_file_context(udata))?;
+            let extensions = Slot::<_, P::Context>::get(context).extensions(provider);
+            extensions.add_to(&mut raw);
+        }
+        attributes.write(raw);
         Ok(())
     })
 }

@@ -17,6 +17,7 @@ use crate::abstractions::{
         slot::Slot,
         user::{
             no_udata,
+            Reply,
             UserData, //
         },
     },
@@ -38,9 +39,20 @@ pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
 ) -> c_int {
     // SAFETY: By the contract of an operation.
     to_errno(|| unsafe {
-        no_udata(udata)?;
-        P::Context::new(provider((*context).device)).map(|value| Slot::fill(context, value))
+        let user = UserData::new(udata).ok_or(EINVAL)?;
+        P::Context::new(provider((*context).device), &user).map(|value| Slot::fill(context, value))
     })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn query_ucontext<P: Provider>(
+    context: *mut bindings::ib_ucontext,
+    attributes: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    to_errno(|| unsafe { Slot::<_, P::Context>::get(context).describe(Reply::new(attributes)) })
 }
 
 /// # Safety

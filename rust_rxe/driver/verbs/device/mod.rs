@@ -6,6 +6,7 @@ mod injection;
 mod lifecycle;
 
 use super::{
+    context::ContextObject,
     cq::CqObject,
     mr::{
         MrObject,
@@ -21,7 +22,6 @@ use super::{
     stack::Stack, //
 };
 use crate::abstractions::{
-    memory::MappingRequest,
     net::{
         NamespaceId,
         NetDevice,
@@ -38,7 +38,6 @@ use crate::abstractions::{
     VERSION, //
 };
 use crate::driver::{
-    inject::Verb,
     mr::Keys,
     net::{
         Ownership,
@@ -47,7 +46,6 @@ use crate::driver::{
     },
     observe::Reporter,
     prelude::*,
-    queue::Mappings,
     table::Quota,
     uapi, //
 };
@@ -122,17 +120,6 @@ impl Drop for GidEntry {
     }
 }
 
-impl rdma::Context<Device> for Mappings {
-    fn new(device: &Arc<Device>) -> Result<Self> {
-        device.admit(Verb::OpenDevice)?;
-        Self::new()
-    }
-
-    fn map(&self, request: MappingRequest<'_>) -> Result {
-        self.map(request)
-    }
-}
-
 impl Device {
     pub(super) fn reporter(&self) -> &Reporter {
         &self.port.reporter
@@ -190,7 +177,7 @@ impl Device {
 
 #[vtable]
 impl Provider for Device {
-    type Context = Mappings;
+    type Context = ContextObject;
     type Pd = PdObject;
     type Ah = AhObject;
     type Cq = CqObject;

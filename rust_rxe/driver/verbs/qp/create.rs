@@ -130,7 +130,7 @@ fn queues(
     }
 
     let (user, mut response) = (user.ok_or(EINVAL)?, CreateQpResponse::read(&[]));
-    let (mappings, addresses) = (user.context()?, pd.addresses.clone());
+    let (mappings, addresses) = (&user.context()?.mappings, pd.addresses.clone());
     let limit = pd.device.stack.settings.max_qp_wr;
     let describe = |ring: &Ring| (ring.mapping(), ring.capacity().min(limit));
     let receive_ring = match shared {

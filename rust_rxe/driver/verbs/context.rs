@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A process's handle on a device, and the features that it has been granted.
+
+use super::device::Device;
+use crate::abstractions::{
+    memory::MappingRequest,
+    rdma::{
+        self,
+        Extensions,
+        Reply,
+        UserData, //
+    }, //
+};
+use crate::driver::{
+    inject::Verb,
+    prelude::*,
+    queue::Mappings,
+    uapi::features::Features, //
+};
+
+/// What this module can grant.
+const OFFERED: &[Features] = &[
+    // One on each line.
+];
+
+pub(crate) struct ContextObject {
+    pub(super) mappings: Mappings,
+    pub(super) features: Features,
+}
+
+impl ContextObject {
+    /// Refuses a verb whose feature was not granted, as a device without that verb does.
+    #[allow(dead_code, reason = "no feature is granted yet")]
+    pub(super) fn require(&self, feature: Features) -> Result {
+        ensure(self.features.has(feature), EOPNOTSUPP.into())
+    }
+}
+
+impl rdma::Context<Device> for ContextObject {
+    fn new(device: &Arc<Device>, user: &UserData<'_, ()>) -> Result<Self> {
+        let mut request = [0; size_of::<Features>()];
+        user.read_if_sent(&mut request)?;
+        let wanted = u64::from_ne_bytes(request);
+        let offered = OFFERED.iter().fold(0, |all, feature| all | feature.0);
+        let features = Features(wanted & offered);
+        match wanted {
+            0 => user.respond(&[]),
+            _ => user.respond(&features.0.to_ne_bytes()),
+        }?;
+        device.admit(Verb::OpenDevice)?;
+        let mappings = Mappings::new()?;
+        Ok(Self { mappings, features })
+    }
+
+    fn describe(&self, reply: Reply<'_>) -> Result {
+        ensure(self.features != Features::default(), EOPNOTSUPP)?;
+        reply.send(&self.features.0.to_ne_bytes())
+    }
+
+    fn extensions(&self, _device: &Device) -> Extensions {
+        Extensions::default()
+    }
+
+    fn map(&self, request: MappingRequest<'_>) -> Result {
+        self.mappings.map(request)
+    }
+}
