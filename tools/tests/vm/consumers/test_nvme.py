@@ -125,12 +125,13 @@ def test_reconnects_under_load(host, fabric, disk, tmp_path):
 @pytest.mark.parametrize(
     "rule",
     [
-        "fail request opcode=send nth=5 status=RETRY_EXC_ERR; fail alloc_mr nth=3 errno=ENOMEM",
+        "raise CQ_ERR nth=5; fail alloc_mr nth=3 errno=ENOMEM",
+        pytest.param("fail request opcode=send nth=5 status=RETRY_EXC_ERR; fail modify_qp nth=2 errno=EIO", marks=pytest.mark.slow),
         pytest.param(
             "raise QP_FATAL nth=5; fail create_qp nth=2 errno=EIO", marks=pytest.mark.slow
         ),
     ],
-    ids=["request", "event"],
+    ids=["cq", "request", "qp"],
 )
 def test_recovers_from_injected_faults(host, fabric, disk, tmp_path, rule):
     """The first rule breaks the connection, and the second the first attempt to mend it."""

@@ -138,14 +138,27 @@ def test_rc_gets_through_all_of_them(any_pair, rules, operation):
     assert all(file.fired()[operation == "read" :: 2])
 
 
-def test_a_qp_that_goes_takes_its_delayed_packets_along(pair, rules):
+@pytest.mark.parametrize("rule", ["duplicate rx", "drop rx every=2", "delay 50ms rx every=2"])
+def test_a_rule_loses_no_packet_that_it_has_not_picked(pair, rules, rule):
+    a, b = joined(pair, UC, size=2 << 20)
+    before, file = b.device.counters(), rules(b, rule)
+    a.post_rdma(e.IBV_WR_RDMA_WRITE, b, 2 << 20)
+    a.complete()
+    wait_until(lambda: file.lines()[0].endswith("of 2048"), "every packet")
+    assert "rx_backlog_full" not in b.device.changes(before)
+
+
+def test_a_qp_that_goes_sends_what_it_has_delayed(pair, rules):
     a, b = joined(pair, UD)
     file = rules(a, "delay 3600s")
+    b.post_recv(48)
     for end in (a, b):
         end.send(8)
         end.complete()
     wait_until(lambda: file.fired() == [2], "both to be delayed")
+    assert b.is_idle()
     a.close()
+    b.complete()
 
 
 @each_type()

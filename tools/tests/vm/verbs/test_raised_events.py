@@ -53,6 +53,22 @@ def test_an_event_waits_for_the_nth_request(pair, rules, opcode):
     assert a.statuses() == [FLUSHED if opcode == "send" else OK]
 
 
+def test_no_message_is_taken_after_the_nth(pair, rules):
+    a, b = joined(pair)
+    rules.add("raise QP_FATAL opcode=recv nth=2")
+    for _ in range(5):
+        a.post_recv(8)
+    b.post_together(*(b.request(e.IBV_WR_SEND, 8) for _ in range(5)))
+    assert a.statuses(5) == [OK, OK, FLUSHED, FLUSHED, FLUSHED]
+
+
+def test_a_failed_request_and_an_event_at_once_flush_the_rest(pair, rules):
+    a, _ = joined(pair, e.IBV_QPT_UC)
+    rules.add("fail request nth=2 status=GENERAL_ERR; raise PORT_ERR nth=2")
+    a.post_together(*(a.request(e.IBV_WR_SEND, 8) for _ in range(3)))
+    assert a.statuses(3) == [OK, e.IBV_WC_GENERAL_ERR, FLUSHED]
+
+
 def test_cq_err_fails_every_qp_of_the_cq(pair, rules):
     a, b = joined(pair)
     sibling = a.sibling()

@@ -100,6 +100,9 @@ class TestStrict:
             assert b.word(8) == (word if flags else word - 1)
         assert len(kernel_log.lines("strict: ")) == (0 if flags else 1)
 
+    def test_a_qp_that_goes_still_answers(self, pair):
+        run_program("strict_farewell", pair)
+
     @each_type()
     def test_a_cqe_or_a_reset_frees_the_places(self, pair, qp_type):
         a, b = ends(pair, qp_type)
