@@ -18,8 +18,12 @@ use core::{
 };
 use kernel::{
     error::from_err_ptr,
+    new_mutex,
     prelude::*,
-    sync::Arc,
+    sync::{
+        Arc,
+        Mutex, //
+    },
     uaccess::UserSlice, //
 };
 
@@ -77,11 +81,20 @@ pub(crate) trait Text: Send + Sync + 'static {
     fn store(&self, text: &[u8]) -> Result;
 }
 
+/// What a file's operations work on.
+#[pin_data]
+struct Contents<T> {
+    text: Arc<T>,
+    /// The text at the last read from the start, so that the reads that go on from there fit it.
+    #[pin]
+    shown: Mutex<Buffer>,
+}
+
 /// A file. Creating and dropping it sleep.
 pub(crate) struct File<T: Text> {
-    /// It is dropped first, after which the kernel no longer uses its pointer to the text.
+    /// It is dropped first, after which the kernel no longer uses its pointer to the contents.
     _entry: Entry,
-    _text: Arc<T>,
+    _contents: Pin<KBox<Contents<T>>>,
 }
 
 /// Collects text, since its length is not known beforehand.
@@ -109,9 +122,17 @@ impl<T: Text> File<T> {
 
     /// Creates one in `folder`.
     pub(crate) fn new(name: &CStr, folder: Arc<Folder>, text: Arc<T>) -> Result<Self> {
-        let (name, data) = (as_char_ptr(name), Arc::as_ptr(&text).cast_mut().cast());
+        let contents = pin_init!(Contents::<T> {
+            text,
+            shown <- new_mutex!(Buffer(KVVec::new())),
+        });
+        let _contents = KBox::pin_init(contents, GFP_KERNEL)?;
+        let (name, data) = (
+            as_char_ptr(name),
+            ptr::from_ref(&*_contents).cast_mut().cast(),
+        );
         // SAFETY: The name is a C string, the parent is a folder, and the operations are static.
-        // `data` is the `T` that they expect, and outlives the entry.
+        // `data` is the `Contents` that they expect, and outlives the entry.
         let dentry = from_err_ptr(unsafe {
             bindings::debugfs_create_file(name, 0o600, folder.0.dentry, data, Self::OPERATIONS)
         })?;
@@ -120,16 +141,13 @@ impl<T: Text> File<T> {
             dentry,
             _parent: Some(folder),
         };
-        Ok(Self {
-            _entry,
-            _text: text,
-        })
+        Ok(Self { _entry, _contents })
     }
 
     /// # Safety
     ///
     /// `file` must be one of ours, and debugfs must hold off its removal during `'a`.
-    unsafe fn text<'a>(file: *mut bindings::file) -> &'a T {
+    unsafe fn contents<'a>(file: *mut bindings::file) -> &'a Contents<T> {
         // SAFETY: Debugfs opens a file with the `data` that it was created with.
         unsafe { &*bindings::file_private_data(file).cast() }
     }
@@ -143,10 +161,14 @@ impl<T: Text> File<T> {
         count: usize,
         position: *mut bindings::loff_t,
     ) -> isize {
-        let mut shown = Buffer(KVVec::new());
         // SAFETY: By the caller's promise.
-        if unsafe { Self::text(file) }.show(&mut shown).is_err() {
-            return to_ssize(Err(ENOMEM));
+        let (contents, is_first) = unsafe { (Self::contents(file), *position == 0) };
+        let mut shown = contents.shown.lock();
+        if is_first {
+            shown.0.clear();
+            if contents.text.show(&mut *shown).is_err() {
+                return to_ssize(Err(ENOMEM));
+            }
         }
         let (start, length) = (shown.0.as_ptr().cast(), shown.0.len());
         // SAFETY: The first three are the caller's, and the others describe a slice.
@@ -163,7 +185,7 @@ impl<T: Text> File<T> {
         _: *mut bindings::loff_t,
     ) -> isize {
         // SAFETY: By the caller's promise.
-        let text = unsafe { Self::text(file) };
+        let text = &unsafe { Self::contents(file) }.text;
         if count > MAX_WRITE {
             return to_ssize(Err(EFBIG));
         }

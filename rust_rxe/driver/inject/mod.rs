@@ -51,8 +51,10 @@ impl Watch {
     /// Work requests, and messages that ask for one.
     pub(crate) const WORK: Self = Self(1 << 2);
     const CALLS: Self = Self(1 << 3);
-    /// An event has been raised at some time, so a QP may have to fail.
+    /// An event that fails QPs has been raised at some time.
     pub(crate) const EVENTS: Self = Self(1 << 4);
+    /// That event was `DEVICE_FATAL`.
+    pub(crate) const DEAD: Self = Self(1 << 6);
     /// A QP adds this for reasons of its own, so that one test finds those too.
     pub(crate) const OWN: Self = Self(1 << 5);
 
@@ -158,7 +160,7 @@ impl Injector {
 
     /// Whether `DEVICE_FATAL` has been raised.
     pub(crate) fn is_dead(&self) -> bool {
-        self.state.lock().is_dead
+        self.watch().has(Watch::DEAD)
     }
 
     fn change<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
@@ -170,7 +172,7 @@ impl Injector {
                 state.is_port_down || state.is_dead,
                 Watch::TX.with(Watch::RX),
             ),
-            (state.is_dead, Watch::CALLS),
+            (state.is_dead, Watch::CALLS.with(Watch::DEAD)),
             (state.has_raised, Watch::EVENTS),
         ] {
             watch = if holds { watch.with(more) } else { watch };
@@ -222,7 +224,7 @@ impl Injector {
             return;
         };
         let was_dead = self.change(|state| {
-            state.has_raised = true;
+            state.has_raised |= event.is_of_qp() || event == Event::DeviceFatal;
             match event {
                 Event::PortDown(time) => {
                     state.is_port_down = true;

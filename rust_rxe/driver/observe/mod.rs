@@ -141,7 +141,7 @@ impl Reporter {
         self.print(Some(&self.log_limit), message);
     }
 
-    /// As [`log`](Self::log), for what root has just asked for. It has no rate limit.
+    /// As [`log`](Self::log), for what root has asked to be told. It has no rate limit.
     pub(crate) fn answer(&self, message: fmt::Arguments<'_>) {
         self.print(None, message);
     }

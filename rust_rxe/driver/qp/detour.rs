@@ -20,11 +20,11 @@ pub(super) struct Departure {
 }
 
 /// Packets by their times, and then by their age.
-pub(super) struct Line<T>(RBTree<(u64, u64), (T, Charge)>);
+pub(super) struct Line<T>(RBTree<(u64, u64), (T, Arc<Charge>)>);
 
 impl<T> Line<T> {
     /// Adds `packets` for the time `due`, unless there is no memory.
-    pub(super) fn push(&mut self, due: u64, packets: T, charge: Charge) -> Option<()> {
+    pub(super) fn push(&mut self, due: u64, packets: T, charge: Arc<Charge>) -> Option<()> {
         let node = RBTreeNode::new(
             (due, next_serial()),
             (packets, charge),

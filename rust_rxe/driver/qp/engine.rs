@@ -192,7 +192,7 @@ impl Engine {
             trace::state(&qp.reporter().name, qp.number.get(), before, state as u32);
             self.failed_at = (state == QpState::Err).then_some(now);
             // A receive that was posted during this pass saw the old state, and asked for no flush.
-            pass.outcome.is_due_again = state == QpState::Err;
+            pass.outcome.is_due_again |= state == QpState::Err;
         }
         let has_own_ring = qp.endpoint.is_user && !pass.resources.receives.is_shared();
         // A CQ that has overflowed would take no CQE of a flushed receive.

@@ -27,11 +27,7 @@ use crate::abstractions::{
     warn_once, //
 };
 use crate::driver::{
-    inject::{
-        self,
-        Class,
-        Watch, //
-    },
+    inject::Watch,
     mr::{
         Accessor,
         Cursor,
@@ -115,6 +111,10 @@ pub(crate) struct Resources {
     pub(super) detour: Option<KBox<Detour>>,
     /// What those two call for.
     pub(super) own_watch: Watch,
+    /// The QP is about to stop, so what they keep back has to go now.
+    pub(super) is_settling: bool,
+    /// The strikes of its CQs that it knows of.
+    pub(super) cq_strikes: u32,
 }
 
 impl Resources {
@@ -125,6 +125,15 @@ impl Resources {
         } else {
             Watch::default()
         };
+    }
+
+    /// Whether packets wait outside the transport.
+    pub(super) fn keeps_packets_back(&self) -> bool {
+        self.detour.is_some()
+            || self
+                .strict
+                .as_ref()
+                .is_some_and(|strict| strict.holds_responses())
     }
 
     /// Forgets what the strict mode and fault rules have kept back, as a QP begins or is reset.
@@ -149,8 +158,8 @@ pub(super) struct Pass<'a> {
     pub(super) rules: Rules,
     pub(super) now: Instant,
     pub(super) watch: Watch,
-    /// The event that a rule has raised, and at what.
-    pub(super) raised: Option<(inject::Event, Class)>,
+    /// A rule has raised an event that fails the QP, which has to wait until the transport returns.
+    pub(super) is_doomed: bool,
     /// The QP, or its send queue, has failed just now.
     pub(super) has_failed: bool,
     cqes: &'a mut KVec<Cqe>,
@@ -169,7 +178,7 @@ impl<'a> Pass<'a> {
     ) -> Self {
         Self {
             watch: qp.endpoint.port.injector.watch().with(resources.own_watch),
-            raised: None,
+            is_doomed: false,
             has_failed: false,
             now,
             qp,
@@ -339,8 +348,10 @@ impl Queues for Host<'_, '_> {
         let reported = (wqe.is_signalled || cqe.status != Status::Success).then_some(cqe);
         self.trace(&cqe);
         let pass = &mut *self.pass;
-        if pass.watch.has(Watch::OWN) {
-            pass.retire_strictly(reported.is_some());
+        // Whoever posts meanwhile must never find too little room.
+        let is_watched = pass.watch.has(Watch::OWN);
+        if is_watched && reported.is_some() {
+            pass.retire_strictly(true);
         }
         match pass.resources.sends.retire(&mut pass.rules) {
             Some(queue) => {
@@ -348,6 +359,9 @@ impl Queues for Host<'_, '_> {
                 let _ = pass.rules.check(done, WQES_STAY);
             }
             None => pass.push(reported),
+        }
+        if is_watched && reported.is_none() {
+            pass.retire_strictly(false);
         }
     }
 

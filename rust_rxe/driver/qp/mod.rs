@@ -144,11 +144,14 @@ impl Locked<'_> {
     /// Does the passes that were put off. The peer may be waiting for that last ACK.
     pub(crate) fn settle(&mut self) {
         let ack_waits = self.engine.protocol.end_ping_pong();
+        let is_owed = ack_waits || self.engine.resources.keeps_packets_back();
+        self.engine.resources.is_settling = true;
         // Requests can use up a whole pass, but then the responder goes first in the next.
-        for _ in (0..2).filter(|_| ack_waits || self.qp.endpoint.task.is_busy()) {
+        for _ in (0..2).filter(|_| is_owed || self.qp.endpoint.task.is_busy()) {
             let (_, notifications) = self.engine.pass(self.qp, true);
             self.owe(notifications);
         }
+        self.engine.resources.is_settling = false;
     }
 
     /// Makes a transition that has been found valid.
@@ -181,6 +184,8 @@ impl Qp {
             strict: parts.strict,
             detour: None,
             own_watch: Watch::default(),
+            is_settling: false,
+            cq_strikes: send_cq.strikes().wrapping_add(receive_cq.strikes()),
         };
         resources.start_afresh();
         let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;

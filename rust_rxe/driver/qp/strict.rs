@@ -205,6 +205,10 @@ impl Strict {
             && now < *self.responses_go.get_or_insert(later)
     }
 
+    pub(super) fn holds_responses(&self) -> bool {
+        self.responses_go.is_some()
+    }
+
     /// Has the next response wait again, if the last have had their turn.
     pub(super) fn end_responses(&mut self, now: Instant) {
         self.responses_go.take_if(|time| *time <= now);
@@ -232,7 +236,7 @@ impl Pass<'_> {
         if strict.is_some_and(|strict| strict.is_news(breach)) {
             let qp = self.qp;
             qp.reporter()
-                .log(format_args!("QP {}: strict: {message}", qp.number));
+                .answer(format_args!("QP {}: strict: {message}", qp.number));
         }
     }
 
@@ -366,7 +370,7 @@ impl Pass<'_> {
         Some(note.wqe)
     }
 
-    /// Takes note that the oldest WQE is about to complete. Without a CQE it keeps its place.
+    /// Takes note that the oldest WQE completes. Without a CQE it keeps its place.
     #[cold]
     pub(super) fn retire_strictly(&mut self, has_cqe: bool) {
         let Some(strict) = self.resources.strict.as_mut() else {

@@ -8,6 +8,7 @@ use super::{
         Detour, //
     },
     engine::BUDGET,
+    held::Charge,
     host::{
         Host,
         Pass, //
@@ -39,8 +40,8 @@ use crate::transport::{
 };
 use crate::wire::Header;
 
-/// What a packet that waits to be sent is charged, beside its payload.
-const DEPARTURE_SIZE: u32 = size_of::<Departure>().next_power_of_two() as u32;
+/// What a packet on the detour is charged, beside its bytes: a node, and a header or an skb.
+const PART_SIZE: u32 = 512;
 
 impl Pass<'_> {
     fn fate(&self, direction: Direction, opcode: u8) -> Option<Fate> {
@@ -50,11 +51,29 @@ impl Pass<'_> {
         }
     }
 
-    /// Has the packets of `batch` that `origin` names taken after `delay`.
-    fn arrive_later(&mut self, batch: &Batch, origin: Origin, delay: u64) {
+    fn charge(&self, memory: u32) -> Option<Arc<Charge>> {
+        Arc::new(
+            self.resources.held.charge(memory)?,
+            GFP_ATOMIC | __GFP_NOWARN,
+        )
+        .ok()
+    }
+
+    /// Has the packets of `batch` that `origin` names taken after `delay`. All of its parts share
+    /// one `charge`.
+    fn arrive_later(
+        &mut self,
+        batch: &Batch,
+        charge: &mut Option<Arc<Charge>>,
+        origin: Origin,
+        delay: u64,
+    ) {
+        let parts = PART_SIZE.saturating_mul(batch.origin.count());
+        let memory = batch.datagrams.memory().saturating_add(parts);
+        *charge = charge.take().or_else(|| self.charge(memory));
         let (resources, due) = (&mut *self.resources, self.now.0.saturating_add(delay));
         let mut keep = || {
-            let charge = resources.held.charge(batch.datagrams.memory())?;
+            let charge = charge.clone()?;
             let datagrams = batch.datagrams.try_clone()?;
             let arrivals = &mut Detour::of(&mut resources.detour)?.arrivals;
             arrivals.push(due, Batch { datagrams, origin }, charge)
@@ -71,6 +90,7 @@ impl Pass<'_> {
         batch.origin.is_judged = true;
         let (whole, mut reader) = (batch.origin, batch.datagrams.reader());
         reader.skip(whole.first.into());
+        let charge = &mut None;
         // The packets that have had the same fate since the last that had another.
         let (mut first, mut fate) = (whole.first, None);
         for end in whole.first..=whole.end {
@@ -87,16 +107,16 @@ impl Pass<'_> {
                 end,
                 ..whole
             };
-            let detour = self.resources.detour.as_ref();
-            let is_behind = detour.is_some_and(|detour| detour.arrivals.peek(self.now.0).is_some());
             match fate {
                 _ if first == end => {}
-                None if part.count() == whole.count() && !is_behind => return Some(batch),
-                None => self.arrive_later(&batch, part, 0),
+                None if part.count() == whole.count() => return Some(batch),
+                None => self.arrive_later(&batch, charge, part, 0),
                 Some(Fate::Drop) => {}
                 Some(Fate::Corrupt) => self.qp.endpoint.add(Counter::IcrcErrors, part.count()),
-                Some(Fate::Duplicate) => (0..2).for_each(|_| self.arrive_later(&batch, part, 0)),
-                Some(Fate::Delay(delay)) => self.arrive_later(&batch, part, delay),
+                Some(Fate::Duplicate) => {
+                    (0..2).for_each(|_| self.arrive_later(&batch, charge, part, 0))
+                }
+                Some(Fate::Delay(delay)) => self.arrive_later(&batch, charge, part, delay),
             }
             (first, fate) = (end, next.flatten());
         }
@@ -107,32 +127,42 @@ impl Pass<'_> {
     #[cold]
     pub(super) fn next_sifted(&mut self, taken: &mut u32) -> Option<Batch> {
         while *taken < BUDGET {
-            let batch = self.qp.endpoint.task.next_batch().map(|(batch, _)| batch);
-            let count = batch.as_ref().map(|batch| batch.origin.count());
-            let whole = batch.and_then(|batch| {
-                // One that has waited for a page is older than any on the detour.
-                match batch.origin.is_judged || !self.watch.has(Watch::RX) {
-                    true => Some(batch),
-                    false => self.sift(batch),
-                }
-            });
-            let due = || self.resources.detour.as_mut()?.arrivals.pop(self.now.0);
-            if let Some(batch) = whole.or_else(due) {
+            let task = &self.qp.endpoint.task;
+            // A batch that has waited for a page is older than any on the detour.
+            let detour = self
+                .resources
+                .detour
+                .as_mut()
+                .filter(|_| !task.is_stalled());
+            if let Some(due) = detour.and_then(|detour| detour.arrivals.pop(self.now.0)) {
+                return Some(due);
+            }
+            let (batch, _) = task.next_batch()?;
+            if batch.origin.is_judged || !self.watch.has(Watch::RX) {
                 return Some(batch);
             }
-            *taken = taken.saturating_add(count?);
+            let count = batch.origin.count();
+            match self.sift(batch) {
+                None => *taken = taken.saturating_add(count),
+                whole => return whole,
+            }
         }
         None
     }
 
     /// Sends up to `budget` packets whose time has come.
     pub(super) fn send_detoured(&mut self, budget: u32) {
+        let now = if self.resources.is_settling {
+            u64::MAX
+        } else {
+            self.now.0
+        };
         let Some(detour) = self.resources.detour.as_deref_mut() else {
             return;
         };
         detour.is_throttled = false;
         for _ in 0..budget {
-            let Some(packet) = detour.departures.peek(self.now.0) else {
+            let Some(packet) = detour.departures.peek(now) else {
                 return;
             };
             let fill = |mut rooms: Rooms<'_>, _| {
@@ -151,7 +181,7 @@ impl Pass<'_> {
                 Err(TransmitError::Full) => self.qp.endpoint.count(Counter::SendErrors),
                 _ => {}
             }
-            detour.departures.pop(self.now.0);
+            detour.departures.pop(now);
         }
     }
 
@@ -178,6 +208,8 @@ impl Pass<'_> {
         bytes: KVec<u8>,
         delay: u64,
     ) -> Option<()> {
+        let size = payload.length().next_power_of_two();
+        let charge = self.charge(size.saturating_add(PART_SIZE))?;
         let resources = &mut *self.resources;
         let (address, is_datagram) = resources
             .sends
@@ -187,11 +219,6 @@ impl Pass<'_> {
             header: *header,
             payload: bytes,
         };
-        let size = payload
-            .length()
-            .next_power_of_two()
-            .saturating_add(DEPARTURE_SIZE);
-        let charge = resources.held.charge(size)?;
         let departures = &mut Detour::of(&mut resources.detour)?.departures;
         departures.push(self.now.0.saturating_add(delay), packet, charge)
     }

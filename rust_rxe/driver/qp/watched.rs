@@ -38,8 +38,16 @@ use crate::transport::{
     TransmitError, //
 };
 use crate::wire::Header;
+use core::mem;
 
 impl Qp {
+    /// A number that changes whenever a rule strikes one of its CQs.
+    fn cq_strikes(&self) -> u32 {
+        self.send_cq
+            .strikes()
+            .wrapping_add(self.receive_cq.strikes())
+    }
+
     /// What the device's rules do at `occasion`.
     pub(super) fn judge(&self, occasion: Occasion) -> Option<Action> {
         self.endpoint.port.injector.judge(self.number, occasion)
@@ -47,23 +55,51 @@ impl Qp {
 }
 
 impl Pass<'_> {
-    /// Does the QP's part in `event`. The CQs that it strikes are those of sends and of receives.
-    fn suffer(&mut self, protocol: &mut QueuePair<Tables>, event: Event, cqs: [bool; 2]) {
+    /// Strikes the queue that `event` names, if any. For a CQ that is of sends, and of receives.
+    fn strike(&mut self, event: Event, cqs: [bool; 2]) {
         let qp = self.qp;
         match event {
-            Event::QpFatal => protocol.fail(Failure::Injected("QP_FATAL"), &mut self.host()),
             Event::CqError => {
-                let struck = [&qp.send_cq, &qp.receive_cq].into_iter().zip(cqs);
-                struck
-                    .filter(|&(_, is_struck)| is_struck)
-                    .for_each(|(cq, _)| cq.fail());
-            }
-            Event::SrqError => {
-                if self.resources.receives.srq().is_some_and(|srq| srq.fail()) {
-                    qp.endpoint.port.injector.alert_qps();
+                // What has completed so far comes before the event.
+                self.publish();
+                let is_one = cqs == [true; 2] && Arc::ptr_eq(&qp.send_cq, &qp.receive_cq);
+                for (cq, is_struck) in [(&qp.send_cq, cqs[0]), (&qp.receive_cq, cqs[1] && !is_one)]
+                {
+                    if is_struck {
+                        cq.strike();
+                    }
                 }
             }
-            Event::PortDown(_) | Event::PortUp | Event::DeviceFatal => {}
+            Event::SrqError if self.resources.receives.srq().is_some_and(|srq| srq.fail()) => {
+                qp.endpoint.port.injector.alert_qps();
+            }
+            _ => {}
+        }
+    }
+
+    /// Fails the QP if it has been told to, or if something that it needs has failed.
+    fn look_for_failures(&mut self, protocol: &mut QueuePair<Tables>) {
+        let mut cause = None;
+        for event in self.qp.endpoint.orders.take() {
+            self.strike(event, [true; 2]);
+            cause = cause.or((event == Event::QpFatal).then_some("QP_FATAL"));
+        }
+        let strikes = self.qp.cq_strikes();
+        if mem::replace(&mut self.resources.cq_strikes, strikes) != strikes {
+            cause = Some("CQ_ERR");
+        }
+        if self
+            .resources
+            .receives
+            .srq()
+            .is_some_and(|srq| srq.has_failed())
+        {
+            cause = Some("SRQ_ERR");
+        }
+        if self.watch.has(Watch::DEAD) {
+            protocol.abandon(Failure::Injected("DEVICE_FATAL"), &mut self.host());
+        } else if let Some(cause) = cause {
+            protocol.fail(Failure::Injected(cause), &mut self.host());
         }
     }
 
@@ -71,20 +107,7 @@ impl Pass<'_> {
     #[cold]
     pub(super) fn begin_watched(&mut self, protocol: &mut QueuePair<Tables>, may_send: bool) {
         if self.watch.has(Watch::EVENTS) {
-            for event in self.qp.endpoint.orders.take() {
-                self.suffer(protocol, event, [true; 2]);
-            }
-            if self.qp.endpoint.port.injector.is_dead() {
-                protocol.abandon(Failure::Injected("DEVICE_FATAL"), &mut self.host());
-            }
-            if self
-                .resources
-                .receives
-                .srq()
-                .is_some_and(|srq| srq.has_failed())
-            {
-                protocol.fail(Failure::Injected("SRQ_ERR"), &mut self.host());
-            }
+            self.look_for_failures(protocol);
         }
         if may_send {
             self.send_detoured(BUDGET);
@@ -94,11 +117,8 @@ impl Pass<'_> {
     /// Comes after the pass has sent, or has only taken packets unless it `may_send`.
     #[cold]
     pub(super) fn end_watched(&mut self, protocol: &mut QueuePair<Tables>, may_send: bool) {
-        if let Some((event, class)) = self.raised.take() {
-            // What has completed so far comes before the event.
-            self.publish();
-            let is_receive = class == Class::Receive;
-            self.suffer(protocol, event, [!is_receive, is_receive]);
+        if self.is_doomed {
+            self.look_for_failures(protocol);
             self.outcome.is_due_again = true;
         }
         if matches!(protocol.state(), State::ReadyToSend | State::SendQueueDrain) {
@@ -136,8 +156,12 @@ impl Pass<'_> {
             let injector = &self.qp.endpoint.port.injector;
             injector.raise(event);
             self.watch = self.watch.with(injector.watch());
-            // The transport is at work, so the QP's own part has to wait.
-            self.raised = self.raised.or(Some((event, class)));
+            let is_receive = class == Class::Receive;
+            self.strike(event, [!is_receive, is_receive]);
+            if event == Event::QpFatal {
+                self.qp.endpoint.orders.give(event);
+            }
+            self.is_doomed |= event.is_of_qp() || event == Event::DeviceFatal;
         }
     }
 }
@@ -147,7 +171,7 @@ impl Host<'_, '_> {
     pub(super) fn fetch_send_watched(&mut self, slot: usize) -> Option<SendWqe> {
         let pass = &mut *self.pass;
         // The request at which an event was raised is the last before it.
-        ensure(pass.raised.is_none(), ()).ok()?;
+        ensure(!pass.is_doomed, ()).ok()?;
         let mut wqe = match pass.resources.strict {
             Some(_) => pass.fetch_late(slot),
             None => pass.fetch(slot),
@@ -168,7 +192,7 @@ impl Host<'_, '_> {
         if !pass.counts_work() {
             return pass.fetch_receive();
         }
-        if pass.qp.judge(Occasion::Message) == Some(Action::Rnr) {
+        if pass.is_doomed || pass.qp.judge(Occasion::Message) == Some(Action::Rnr) {
             return None;
         }
         let receive = pass.fetch_receive()?;
@@ -184,7 +208,8 @@ impl Host<'_, '_> {
         count: u32,
     ) -> Result<u32, TransmitError> {
         let (strict, now) = (self.pass.resources.strict.as_mut(), self.pass.now);
-        if strict.is_some_and(|strict| strict.holds_back(header, now)) {
+        let may_wait = !self.pass.resources.is_settling;
+        if may_wait && strict.is_some_and(|strict| strict.holds_back(header, now)) {
             Err(TransmitError::Later)
         } else if self.pass.watch.has(Watch::TX) {
             self.send_judged(header, payload, count)

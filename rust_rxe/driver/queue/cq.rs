@@ -62,6 +62,8 @@ pub(crate) struct Cq {
     queues: Arc<Workqueues>,
     kernel: Option<Arc<KernelCq>>,
     overflowed: AtomicFlag,
+    /// How often a fault rule has struck it.
+    strikes: Atomic<u32>,
     #[pin]
     state: SpinLockIrq<State>,
     /// The QPs that an overflow fails, by their numbers.
@@ -88,6 +90,7 @@ impl Cq {
             queues,
             kernel,
             overflowed: AtomicFlag::new(false),
+            strikes: Atomic::new(0),
             state <- new_spinlock_irq!(State { ring, armed: Armed::Nothing, added: 0 }),
             users <- new_mutex!(RBTree::new()),
             completion <- new_work!("Cq::completion"),
@@ -120,10 +123,19 @@ impl Cq {
         }
     }
 
-    /// Breaks it, as an overflow does.
-    pub(crate) fn fail(self: &Arc<Self>) {
+    /// Raises its error event, and kicks its QPs. A process's is broken, as by an overflow. A kernel
+    /// consumer's goes on, since the core waits for ever for the CQE that drains a QP.
+    pub(crate) fn strike(self: &Arc<Self>) {
         let _state = self.state.lock();
-        self.overflow();
+        self.strikes.add(1, Relaxed);
+        match self.kernel {
+            Some(_) => self.queues.data.enqueue::<_, OVERFLOW>(self.clone()),
+            None => self.overflow(),
+        }
+    }
+
+    pub(crate) fn strikes(&self) -> u32 {
+        self.strikes.load(Relaxed)
     }
 
     /// The caller holds the lock of `state`.
@@ -174,7 +186,10 @@ impl Cq {
         });
         match (queue.complete_oldest(completion), cqe) {
             (Err(CompleteError::NoRequest), _) => return None,
-            (Err(CompleteError::Overflow), _) => self.fail(),
+            (Err(CompleteError::Overflow), _) => {
+                let _state = self.state.lock();
+                self.overflow();
+            }
             (Ok(()), Some(cqe)) if self.state.lock().note(cqe) => {
                 self.queues.softirq.enqueue::<_, COMPLETION>(self.clone())
             }

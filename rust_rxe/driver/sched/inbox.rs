@@ -63,7 +63,7 @@ pub(super) struct Inbox {
     /// The device's bound.
     quota: Arc<Quota>,
     /// The first batch waits for a page.
-    is_stalled: bool,
+    pub(super) is_stalled: bool,
 }
 
 impl Inbox {

@@ -318,6 +318,11 @@ impl Task {
         pushed.map_err(|(_, counter)| counter)
     }
 
+    /// Whether the oldest batch is one that was put back.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.state.lock().inbox.is_stalled
+    }
+
     pub(crate) fn clear_inbox(&self) {
         while self.next_batch().is_some() {}
     }

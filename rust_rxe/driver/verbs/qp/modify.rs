@@ -129,8 +129,9 @@ impl QpObject {
             return Ok(());
         };
         if strict.is_news(Breach::PathMtu) {
-            self.explain(format_args!(
-                "strict: the path MTU is {mtu}, and the port's MTU is {active}"
+            let (reporter, number) = (self.qp.reporter(), self.qp.number);
+            reporter.answer(format_args!(
+                "QP {number}: strict: the path MTU is {mtu}, and the port's MTU is {active}"
             ));
         }
         Err(EINVAL)

@@ -126,7 +126,10 @@ def test_reconnects_under_load(host, fabric, disk, tmp_path):
     "rule",
     [
         "raise CQ_ERR nth=5; fail alloc_mr nth=3 errno=ENOMEM",
-        pytest.param("fail request opcode=send nth=5 status=RETRY_EXC_ERR; fail modify_qp nth=2 errno=EIO", marks=pytest.mark.slow),
+        pytest.param(
+            "fail request opcode=send nth=5 status=RETRY_EXC_ERR; fail modify_qp nth=2 errno=EIO",
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             "raise QP_FATAL nth=5; fail create_qp nth=2 errno=EIO", marks=pytest.mark.slow
         ),

@@ -32,10 +32,10 @@ def test_nothing_fails_and_only_what_is_listed_skips(lab, network, tmp_path, pyt
     with huge_pages():
         print(host.run(*runner, report, host.device, host.gid_index(4), timeout=900).output)
     outcomes = json.loads(report.read_text())
-    if pytestconfig.option.strict_mode:
-        # Whether the rule that it breaks catches up with it is a matter of timing.
-        assert "`test_resize_cq`" in PAGE.with_name("strict-mode.md").read_text()
-        outcomes["test_cq.CQTest.test_resize_cq"][0] = "passed"
+    # strict-mode.md names the rule that this one breaks. Whether it is caught depends on timing.
+    resize = outcomes["test_cq.CQTest.test_resize_cq"]
+    if pytestconfig.option.strict_mode and "Got timeout on polling" in str(resize[1]):
+        resize[0] = "passed"
     passed, failed, skipped = (
         [(name, why) for name, (outcome, why) in outcomes.items() if outcome == wanted]
         for wanted in ("passed", "failed", "skipped")
