@@ -76,9 +76,11 @@ def main() -> None:
         print(
             arguments.rounds or 5 if MACHINES in arguments.only else "", arguments.module, sep="|"
         )
+        print(arguments.output.resolve())
         return
     kernel.require_virtual_machine()
-    testbed = Testbed(kernel.Module(arguments.module), arguments.driver, arguments.seconds)
+    module = kernel.Module(arguments.module)
+    testbed = Testbed(module, arguments.driver, arguments.seconds, arguments.output)
     log, reports, regressions = kernel.KernelLog(), [], []
     for group in arguments.only:
         cases = [case for case in GROUPS[group](testbed) if re.search(arguments.case, case.name)]

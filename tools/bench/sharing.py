@@ -17,7 +17,6 @@ from bench.model import Sample
 from bench.testbed import Link, Testbed
 
 SOCKET, DRIVER, KERNEL = (f"lines of the {owner}" for owner in ("socket", "driver", "kernel"))
-FOLDER = PROGRAMS.parent / "bench"
 REQUESTS = 128
 # The data path writes a line at least once in a pass.
 OFTEN = REQUESTS // 8
@@ -66,9 +65,9 @@ def shared_lines(testbed: Testbed, size: int, in_flight: int, contender: str) ->
     """Also lists them, with their writers, in a file."""
     a, b = ((host.device, host.gid_index()) for host in testbed.pair(contender, Link()))
     process.run(PROGRAMS / "bench_sharing", *a, *b, size, in_flight, REQUESTS)
-    found = FOLDER / "sharing.lines"
+    found = testbed.output / "sharing.lines"
     lines = sorted(_busy_lines(found.read_text()))
     found.unlink()
     listing = "".join(f"{owner}, {description}\n" for owner, description in lines)
-    (FOLDER / f"sharing-{size}-{contender}.txt").write_text(listing)
+    (testbed.output / f"sharing-{size}-{contender}.txt").write_text(listing)
     return {kind: sum(owner == kind for owner, _ in lines) for kind in (SOCKET, DRIVER, KERNEL)}

@@ -33,8 +33,9 @@ class Testbed:
     The RDMA core copies every device into every namespace, so idle pairs make new ones slow.
     """
 
-    def __init__(self, module: Module, our_driver: str, seconds: float) -> None:
+    def __init__(self, module: Module, our_driver: str, seconds: float, output: Path) -> None:
         self.seconds = seconds
+        self.output = output
         self.module = module
         self.network = Network(module)
         self.drivers: dict[str, tuple[str | None, str | None]] = {
