@@ -55,6 +55,11 @@ impl Pacer {
         self.resumes.take_if(|resumes| *resumes <= now);
     }
 
+    /// Lets nothing go before `until`, unless it is waiting already.
+    pub(super) fn wait(&mut self, until: Instant) {
+        self.resumes.get_or_insert(until);
+    }
+
     /// The packets that may go now, out of a bucket of `burst`. Once it is empty, none may until
     /// it has half of them again, so that a timer is set for many packets.
     #[inline]

@@ -342,6 +342,7 @@ impl<T: Tables> Requester<T> {
         }
         self.congestion
             .acknowledge(count, &self.rtt, cx.now, cx.tuning);
+        self.congestion.dither(&self.rtt, cx);
         self.finish_repair(cx.tuning);
         self.measure(executed, cx);
     }

@@ -223,7 +223,7 @@ impl Timers {
 }
 
 /// A byte that differs between queue pairs and between moments, by Fibonacci hashing.
-fn scatter(now: Instant, attributes: &Attributes) -> u8 {
+pub(super) fn scatter(now: Instant, attributes: &Attributes) -> u8 {
     let seed = now.0.wrapping_add(attributes.peer.get().into());
     let [byte, ..] = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_be_bytes();
     byte

@@ -17,14 +17,17 @@ use super::{
         Rtt,
         Timed, //
     },
-    sequence::Sequence, //
+    sequence::Sequence,
+    timers::scatter, //
 };
 use crate::transport::{
+    context::Context,
     pacer::{
         Pace,
         Pacer, //
     },
     time::MILLISECOND,
+    Host,
     Instant,
     Tuning, //
 };
@@ -107,10 +110,10 @@ impl Congestion {
     /// The packets that may go beyond the window during a repair. No ACK comes then, and the path
     /// would run empty behind it. They also cover the silence if the repair is lost.
     pub(super) fn during_repair(&self, rtt: &Rtt, tuning: &Tuning) -> u32 {
-        // A tiny window is that of a crowd, whose queue has no room for more.
-        let least = match self.limit > tuning.batch >> 3 {
-            true => self.limit.min(tuning.batch >> 2),
-            false => 0,
+        // The queue of a crowd has no room for more.
+        let least = match self.is_tiny(tuning) {
+            true => 0,
+            false => self.limit.min(tuning.batch >> 2),
         };
         self.pipe(rtt, tuning).saturating_mul(2).max(least)
     }
@@ -122,6 +125,11 @@ impl Congestion {
 
     fn is_small(&self, tuning: &Tuning) -> bool {
         self.limit <= tuning.batch >> 2
+    }
+
+    /// Whether the window is that of one in a crowd.
+    fn is_tiny(&self, tuning: &Tuning) -> bool {
+        self.limit <= tuning.batch >> 3
     }
 
     /// The responses that a part of a READ should ask for, if `depth` parts may be outstanding.
@@ -169,6 +177,23 @@ impl Congestion {
         let has_grown = self.window.acknowledge(count, tuning);
         if self.drain.begins(self.window.size(), rtt, now, tuning) || has_grown {
             self.update(rtt, tuning);
+        }
+    }
+
+    /// Has what an ACK lets go wait for a random part of a round trip, if the window is a crowd's.
+    ///
+    /// A full queue frees a place with each packet that leaves. Whoever comes at the right moment
+    /// after that gets it every time, and the others lose.
+    #[inline]
+    pub(super) fn dither(&mut self, rtt: &Rtt, cx: &Context<'_, impl Host>) {
+        if !(self.is_tiny(cx.tuning) && self.window.is_wary() && self.window.limits()) {
+            return;
+        }
+        let longest = rtt.recent() >> 4;
+        // On a shorter path, the hosts' own unevenness does as much.
+        if longest >= cx.tuning.timer_slack.into() {
+            let wait = (longest >> 8).saturating_mul(scatter(cx.now, cx.attributes).into());
+            self.pacer.wait(cx.now.plus(wait.max(1)));
         }
     }
 
@@ -247,7 +272,8 @@ impl Congestion {
         let gain = (burst >> 1).min(size.saturating_sub(4 * PACKET) >> 2);
         let per_round = size.saturating_add(gain);
         // No ACKs come while a gap is repaired, so then one short sample must not raise the pace.
-        let round = match self.window.is_wary() {
+        // But one long sample would all but stop a tiny window, whose repeats may give no other.
+        let round = match self.window.is_wary() && !self.is_tiny(tuning) {
             true => rtt.longer(),
             false => rtt.recent(),
         };

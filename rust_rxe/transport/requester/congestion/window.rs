@@ -102,6 +102,11 @@ impl Window {
         self.wary_packets > 0
     }
 
+    /// Whether it has held the sender back, in this round or the last.
+    pub(super) fn limits(&self) -> bool {
+        self.is_limited || self.was_limited
+    }
+
     pub(super) fn note_limited(&mut self) {
         self.is_limited = true;
     }
@@ -115,7 +120,7 @@ impl Window {
     pub(super) fn acknowledge(&mut self, count: u32, tuning: &Tuning) -> bool {
         self.wary_packets = self.wary_packets.saturating_sub(count);
         let left = self.growth.saturating_sub(self.grown);
-        if !(self.is_limited || self.was_limited) || left == 0 {
+        if !self.limits() || left == 0 {
             return false;
         }
         let before = self.size.saturating_sub(self.grown);

@@ -168,6 +168,9 @@ fn benchmark() -> Vec<Row> {
             .lossless(),
         crowd("128 QPs, short queue", 128, 100, 64 * KIB),
         crowd("32 devices to one", 32, 100, 64 * KIB),
+        // Each packet that an ACK lets go reaches the queue just after another has left it.
+        crowd("The same, from punctual hosts", 32, 100, 64 * KIB)
+            .with(|row| (row.cpu.wake_up, row.cpu.per_pass) = (500, 8 * MICROSECOND)),
         pings("8 QPs at 100 Mbit/s"),
         pings("The same, joining one by one").with(|row| row.stagger = 100 * MILLISECOND),
         pings("The same, with clocks that disagree").with(|row| {

@@ -55,6 +55,24 @@ fn a_needless_probe_makes_the_next_wait_longer() {
     assert_eq!(probes_in(30 * MILLISECOND), 0);
 }
 
+#[test]
+fn one_long_round_trip_does_not_set_the_pace_of_a_tiny_window() {
+    let mut world = warm_pair_with(|config| {
+        (config.tuning.first_window, config.tuning.max_window) = (4, 4);
+        config.attributes.timeout = 0;
+    });
+    world.lose_once(Kind::Write, &[1]);
+    world.post(WRITE, 200 * MTU);
+    world.run_until(2 * MILLISECOND);
+    // Neither host runs meanwhile, so the ACK comes before any probe.
+    while world.step(u64::MAX) != Some(1) {}
+    world.run_until(world.now + 20 * MICROSECOND);
+    assert!(world.host(0).send_completions.is_empty());
+    world.now += 100 * MILLISECOND;
+    world.run_until(world.now + 20 * MILLISECOND);
+    assert_eq!(world.host(0).send_completions.len(), 1);
+}
+
 /// The responses that go out in each millisecond, for one long READ. Each pass of 16 takes 16 µs,
 /// and is followed by a CNP in the `marked` milliseconds.
 fn responses_by_time(marked: std::ops::Range<u64>) -> Vec<usize> {
