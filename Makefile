@@ -78,9 +78,10 @@ lint: ## Run rustfmt, clippy, shellcheck, ruff and mypy, and check that imports 
 	@scripts/setup demo test
 	@$(in-root) scripts/check lint
 
-soak: ## Run the simulator over a million seeds, or SEEDS=<count>
+soak: ## Run the simulator over a million seeds and 250,000 of XRC, or SEEDS=<count> of each
 	@scripts/setup demo test
 	@$(in-root) env -C tools cargo run --locked --release -p sim --bin soak -- $(if $(SEEDS),"$$SEEDS")
+	@$(in-root) env -C tools cargo run --locked --release -p sim --bin soak -- $(if $(SEEDS),"$$SEEDS",250000) 1099511627776
 
 soak-teardown: ## Race teardown against itself and against creation for 1,000 rounds, in the VM
 	@scripts/setup demo vm test

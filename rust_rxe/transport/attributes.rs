@@ -5,6 +5,7 @@
 use super::Failure;
 use crate::wire::{
     Mtu,
+    Opcode,
     Qpn, //
 };
 
@@ -27,12 +28,34 @@ pub enum State {
     Error,
 }
 
+/// Which halves a queue pair has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// A requester and a responder, as in every service but XRC.
+    #[default]
+    Both,
+    /// An XRC initiator, which takes only responses.
+    Initiator,
+    /// An XRC target, which takes only requests. Its host has no send requests for it.
+    Target,
+}
+
+impl Role {
+    /// Whether it has the half that a packet with `code` is for.
+    #[inline]
+    pub(super) fn takes(self, code: Opcode) -> bool {
+        self == Self::Both || code.is_response() == (self == Self::Initiator)
+    }
+}
+
 /// The nanoseconds that a timeout is a multiple of.
 const UNIT: u64 = 4096;
 
 /// The settings of a queue pair, encoded as in `struct ib_qp_attr`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attributes {
+    /// Which halves it has.
+    pub role: Role,
     /// The other end of a connection.
     pub peer: Qpn,
     /// The most payload in one packet of a connection.

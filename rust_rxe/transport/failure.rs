@@ -7,7 +7,8 @@ use crate::wire::{
     Kind,
     Mtu,
     NakCode,
-    Psn, //
+    Psn,
+    Srqn, //
 };
 use core::fmt;
 
@@ -55,6 +56,10 @@ pub enum Failure {
         /// The number of bytes.
         length: u32,
     },
+    /// The peer's request names this SRQ, which its domain lacks, or which has failed.
+    PeerSrq(Srqn),
+    /// The peer's message began for the first SRQ, and goes on for the second.
+    PeerChangedSrq(Srqn, Srqn),
     /// The peer may not invalidate this key.
     PeerInvalidate(u32),
     /// The queue pair's access flags do not allow the peer's request.
@@ -105,7 +110,9 @@ impl Failure {
             Self::RetryExceeded(..) => Status::RetryExceeded,
             Self::RnrRetryExceeded(..) => Status::RnrRetryExceeded,
             Self::PeerKey { .. } => Status::LocalAccess,
-            Self::Refused(NakCode::InvalidRequest, ..)
+            Self::Refused(NakCode::InvalidRequest | NakCode::InvalidSrq, ..)
+            | Self::PeerSrq(_)
+            | Self::PeerChangedSrq(..)
             | Self::PeerInvalidate(_)
             | Self::PeerAccess(_)
             | Self::NoReplySlots(_)
@@ -120,6 +127,7 @@ impl Failure {
     pub(super) fn nak_code(self) -> NakCode {
         match self {
             Self::PeerKey { .. } | Self::PeerInvalidate(_) => NakCode::Access,
+            Self::PeerSrq(_) | Self::PeerChangedSrq(..) => NakCode::InvalidSrq,
             Self::ReceiveKey(_)
             | Self::ReceiveUndecodable
             | Self::NoMemory
@@ -188,6 +196,11 @@ impl fmt::Display for Failure {
             Self::Refused(NakCode::Operation, kind, _) => {
                 write!(f, "the peer had an error of its own in {}", noun(kind))
             }
+            Self::Refused(NakCode::InvalidSrq, kind, _) => write!(
+                f,
+                "the peer refused the SRQ of {}: is it in the target's XRC domain?",
+                noun(kind)
+            ),
             Self::BadResponse(opcode, psn) => write!(
                 f,
                 "the peer's response with opcode {opcode:#04x} does not fit the request at PSN {psn}"
@@ -209,6 +222,13 @@ impl fmt::Display for Failure {
                 "rkey {rkey:#x} does not allow the peer {} of {length} bytes at {address:#x}",
                 noun(kind)
             ),
+            Self::PeerSrq(srq) => write!(
+                f,
+                "the peer named SRQ {srq}, which is not in its XRC domain or has failed"
+            ),
+            Self::PeerChangedSrq(from, to) => {
+                write!(f, "the peer changed from SRQ {from} to SRQ {to} within a message")
+            }
             Self::PeerInvalidate(rkey) => write!(f, "the peer may not invalidate rkey {rkey:#x}"),
             Self::PeerAccess(kind) => {
                 write!(f, "its access flags do not allow the peer {}", noun(kind))

@@ -14,7 +14,8 @@ use crate::wire::{
     Header,
     Mtu,
     Payloads,
-    Psn, //
+    Psn,
+    Srqn, //
 };
 
 /// A key, its rights or its range do not allow an access.
@@ -163,6 +164,15 @@ pub trait Queues {
     ///
     /// `slot` is an index into the queue pair's table of sends.
     fn fetch_send(&mut self, slot: usize) -> Option<SendWqe>;
+
+    /// The peer's SRQ that the WQE in `slot` is for. Only an XRC initiator asks.
+    fn remote_srq(&self, slot: usize) -> Srqn;
+
+    /// Makes `srq` the one from which receives are fetched, and in whose PD the peer's keys count,
+    /// if it is in the queue pair's domain. The current receive stays that of the SRQ it came from.
+    ///
+    /// Only an XRC target calls it, and does so before all that it does for a request.
+    fn select_srq(&mut self, srq: Srqn) -> Result<(), Denied>;
 
     /// Retires the WQE in `slot`. Called once for each fetched WQE, in order.
     ///

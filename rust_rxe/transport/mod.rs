@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RC, UC and UD transport services, with loss recovery and congestion control.
+//! The RC, XRC, UC and UD transport services, with loss recovery and congestion control.
 //!
 //! This layer does no I/O, takes no lock, has no allocator and reads no clock. Packets and the
 //! time come in through [`QueuePair`], and all else happens through [`Queues`], [`Memory`], [`Link`]
@@ -28,6 +28,7 @@ mod work;
 pub use self::{
     attributes::{
         Attributes,
+        Role,
         State,
         Statistics, //
     },

@@ -406,9 +406,11 @@ impl<T: Tables> QueuePair<T> {
             State::ReadyToReceive => !header.code.is_response(),
             _ => true,
         };
+        let is_ours =
+            header.code.belongs_to(self.service) && self.attributes.role.takes(header.code);
         if header.pkey | FULL_MEMBER != DEFAULT_PKEY {
             Err(Counter::BadPkey)
-        } else if !header.code.belongs_to(self.service) && !header.is_congestion_notification() {
+        } else if !is_ours && !header.is_congestion_notification() {
             Err(Counter::BadOpcode)
         } else if !ready {
             Err(Counter::BadQpState)
@@ -421,7 +423,7 @@ impl<T: Tables> QueuePair<T> {
 
     fn slow_down(&mut self, now: Instant) {
         match self.service {
-            Service::Reliable => {
+            Service::Reliable | Service::Extended => {
                 self.requester.congested(&self.tuning);
                 self.responder.congested(now);
             }
@@ -507,7 +509,7 @@ impl<T: Tables> QueuePair<T> {
             return;
         };
         self.report(failure, host);
-        if self.service == Service::Reliable {
+        if self.service.is_reliable() {
             self.enter_error(host);
         } else {
             self.state = State::SendQueueError;
@@ -545,7 +547,7 @@ impl<T: Tables> QueuePair<T> {
         }
         self.state = State::Error;
         self.session.draining = false;
-        self.responder.stop(host);
+        self.responder.stop(self.service, host);
         host.discard_held(Stream::Responses);
         host.raise(Event::LastReceiveReached);
     }

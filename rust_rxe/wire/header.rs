@@ -7,13 +7,18 @@ use super::{
         Reader,
         Writer, //
     },
-    opcode::Extensions,
+    opcode::{
+        Extensions,
+        TRAILER_SIZE, //
+    },
     pad_len,
     Kind,
     Opcode,
     ParseError,
     Psn,
     Qpn,
+    Service,
+    Srqn,
     Syndrome,
     Trailer,
     BTH_SIZE, //
@@ -38,8 +43,6 @@ const PLACEMENT_MASK: u8 = 0x0f;
 const LEVEL_SHIFT: u32 = 4;
 const LEVEL_MASK: u8 = 0x3;
 
-const TRAILER_SIZE: usize = 4;
-
 /// The transport headers of one packet.
 ///
 /// The opcode decides which fields are on the wire. The others are as [`Header::new`] leaves them.
@@ -57,6 +60,8 @@ pub struct Header {
     pub destination: Qpn,
     /// BTH: the sequence number.
     pub psn: Psn,
+    /// XRCETH: the SRQ that the request is for.
+    pub srq: Srqn,
     /// DETH: the Q_Key.
     pub qkey: u32,
     /// DETH: the queue pair that sent the packet.
@@ -94,6 +99,7 @@ impl Header {
             pkey: DEFAULT_PKEY,
             destination,
             psn,
+            srq: Srqn::new(0),
             qkey: 0,
             source: Qpn::new(0),
             address: 0,
@@ -132,11 +138,7 @@ impl Header {
     /// The bytes that precede the payload.
     #[inline]
     pub const fn size(&self) -> usize {
-        let fixed = match self.code.trailer() {
-            Trailer::None => BTH_SIZE,
-            Trailer::Immediate | Trailer::Invalidate => BTH_SIZE + TRAILER_SIZE,
-        };
-        fixed.wrapping_add(self.code.extensions().size())
+        self.code.header_size()
     }
 
     /// Writes the first [`size`](Self::size) bytes of `out`, for a payload of `payload_len` bytes.
@@ -165,6 +167,9 @@ impl Header {
         ]);
         out.bytes([flag(self.ack_request, ACK_REQUEST), p0, p1, p2]);
 
+        if self.code.has_xrceth() {
+            out.u32(self.srq.get());
+        }
         match self.code.extensions() {
             Extensions::None => {}
             Extensions::Deth => {
@@ -227,6 +232,9 @@ impl Header {
 
     #[inline]
     fn parse_extensions(&mut self, input: &mut Reader<'_>) -> Option<()> {
+        if self.code.has_xrceth() {
+            self.srq = Srqn::new(input.u32()?);
+        }
         match self.code.extensions() {
             Extensions::None => {}
             Extensions::Deth => {
@@ -270,7 +278,7 @@ impl Header {
 
     fn parse_aeth(&mut self, input: &mut Reader<'_>) -> Option<()> {
         let (syndrome, msn) = input.u8_u24()?;
-        self.syndrome = Syndrome::from_byte(syndrome);
+        self.syndrome = Syndrome::from_byte(syndrome, self.code.belongs_to(Service::Extended));
         self.msn = msn;
         Some(())
     }

@@ -25,7 +25,8 @@ pub use self::{
     mtu::Mtu,
     number::{
         Psn,
-        Qpn, //
+        Qpn,
+        Srqn, //
     },
     opcode::{
         Kind,
@@ -59,6 +60,9 @@ pub const ICRC_SIZE: usize = 4;
 
 /// Bytes in the base transport header that starts every packet.
 pub const BTH_SIZE: usize = 12;
+
+/// Bytes in the header that follows it in every XRC request, and names an SRQ.
+pub const XRCETH_SIZE: usize = 4;
 
 /// The bytes of padding that bring a payload to a multiple of four.
 pub const fn pad_len(payload_len: usize) -> usize {

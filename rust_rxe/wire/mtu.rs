@@ -6,7 +6,7 @@
 const GRH: u32 = 40;
 const UDP: u32 = 8;
 const BTH: u32 = super::BTH_SIZE as u32;
-const XRCETH: u32 = 4;
+const XRCETH: u32 = super::XRCETH_SIZE as u32;
 const ATOMIC_ETH: u32 = 28;
 const ICRC: u32 = super::ICRC_SIZE as u32;
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The 24-bit numbers: packet sequence numbers and queue pair numbers.
+//! The 24-bit numbers: those of packets, queue pairs and shared receive queues.
 
 use core::fmt;
 
@@ -69,6 +69,28 @@ impl Qpn {
 }
 
 impl fmt::Display for Qpn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The number of a shared receive queue (SRQ) in an XRC domain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Srqn(u32);
+
+impl Srqn {
+    /// Takes the low 24 bits of `value`.
+    pub const fn new(value: u32) -> Self {
+        Self(value & MASK)
+    }
+
+    /// The number.
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+}
+
+impl fmt::Display for Srqn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

@@ -2,6 +2,13 @@
 
 //! The opcode table.
 
+use super::{
+    BTH_SIZE,
+    XRCETH_SIZE, //
+};
+
+pub(super) const TRAILER_SIZE: usize = 4;
+
 /// A transport service. The values are the top three bits of its opcodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -11,6 +18,16 @@ pub enum Service {
     Unreliable = 0x20,
     /// Unreliable datagram (UD).
     Datagram = 0x60,
+    /// Extended reliable connection (XRC): RC in one direction, whose requests each name an SRQ.
+    Extended = 0xa0,
+}
+
+impl Service {
+    /// Whether its requests are acknowledged, and repeated until they are.
+    #[inline]
+    pub const fn is_reliable(self) -> bool {
+        matches!(self, Self::Reliable | Self::Extended)
+    }
 }
 
 /// What a packet does.
@@ -38,6 +55,15 @@ pub enum Kind {
     AtomicAcknowledge,
     /// A congestion notification packet (CNP).
     Congestion,
+}
+
+impl Kind {
+    const fn is_response(self) -> bool {
+        matches!(
+            self,
+            Self::ReadResponse | Self::Acknowledge | Self::AtomicAcknowledge
+        )
+    }
 }
 
 /// Where a packet stands in its message.
@@ -140,12 +166,15 @@ const OPERATION_MASK: u8 = 0x1f;
 
 /// An opcode that is in the table, with its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(8))]
 pub struct Opcode {
     byte: u8,
     kind: Kind,
     position: Position,
     trailer: Trailer,
     extensions: Extensions,
+    has_xrceth: bool,
+    header_size: u8,
 }
 
 /// Every opcode, at the index of its byte.
@@ -153,11 +182,12 @@ pub struct Opcode {
 static BY_BYTE: [Option<Opcode>; 256] = {
     let mut table = [None; 256];
     let mut byte = 0;
-    while byte < Opcode::CONGESTION.byte {
+    while byte < u8::MAX {
         let service = match byte & !OPERATION_MASK {
             0x00 => Some(Service::Reliable),
             0x20 => Some(Service::Unreliable),
             0x60 => Some(Service::Datagram),
+            0xa0 => Some(Service::Extended),
             _ => None,
         };
         if let (Some(service), Some((kind, position, trailer))) =
@@ -167,7 +197,7 @@ static BY_BYTE: [Option<Opcode>; 256] = {
         }
         byte += 1;
     }
-    table[byte as usize] = Some(Opcode::CONGESTION);
+    table[Opcode::CONGESTION.byte as usize] = Some(Opcode::CONGESTION);
     table
 };
 
@@ -179,6 +209,8 @@ impl Opcode {
         position: Position::Only,
         trailer: Trailer::None,
         extensions: Extensions::Reserved,
+        has_xrceth: false,
+        header_size: (BTH_SIZE + Extensions::Reserved.size()) as u8,
     };
 
     /// The opcode with this meaning, if `service` has one.
@@ -197,21 +229,30 @@ impl Opcode {
         trailer: Trailer,
     ) -> Option<Self> {
         let carried = match service {
-            Service::Reliable => true,
+            Service::Reliable | Service::Extended => true,
             Service::Unreliable => matches!(kind, Kind::Send | Kind::Write),
             Service::Datagram => matches!((kind, position), (Kind::Send, Position::Only)),
         };
-        let may_invalidate = matches!(service, Service::Reliable);
-        if !carried || (!may_invalidate && matches!(trailer, Trailer::Invalidate)) {
+        if !carried || (!service.is_reliable() && matches!(trailer, Trailer::Invalidate)) {
             return None;
         }
         let extensions = Extensions::of(service, kind, position);
+        let has_xrceth = matches!(service, Service::Extended) && !kind.is_response();
+        let fixed = match (has_xrceth, trailer) {
+            (false, Trailer::None) => BTH_SIZE,
+            (false, _) => BTH_SIZE + TRAILER_SIZE,
+            (true, Trailer::None) => BTH_SIZE + XRCETH_SIZE,
+            (true, _) => BTH_SIZE + XRCETH_SIZE + TRAILER_SIZE,
+        };
         Some(Self {
             byte,
             kind,
             position,
             trailer,
             extensions,
+            has_xrceth,
+            // CAST: The longest is 44 bytes.
+            header_size: fixed.wrapping_add(extensions.size()) as u8,
         })
     }
 
@@ -248,10 +289,19 @@ impl Opcode {
 
     /// Whether a responder sends it.
     pub const fn is_response(self) -> bool {
-        matches!(
-            self.kind,
-            Kind::ReadResponse | Kind::Acknowledge | Kind::AtomicAcknowledge
-        )
+        self.kind.is_response()
+    }
+
+    /// Whether it is an XRC request, and so names an SRQ.
+    #[inline]
+    pub const fn has_xrceth(self) -> bool {
+        self.has_xrceth
+    }
+
+    /// The bytes that precede the payload.
+    #[inline]
+    pub const fn header_size(self) -> usize {
+        self.header_size as usize
     }
 
     pub(super) const fn has_payload(self) -> bool {
@@ -261,7 +311,7 @@ impl Opcode {
         )
     }
 
-    /// The extension headers between the BTH and any trailer.
+    /// The extension headers between the BTH, or the XRCETH, and any trailer.
     #[inline]
     pub(super) const fn extensions(self) -> Extensions {
         self.extensions

@@ -14,7 +14,7 @@ use super::{
 pub enum ParseError {
     /// Its length does not suit its headers, or its transport version is not zero.
     Malformed,
-    /// Its opcode is not one of RC, UC or UD, nor the CNP.
+    /// Its opcode is not one of RC, UC, UD or XRC, nor the CNP.
     UnknownOpcode,
 }
 

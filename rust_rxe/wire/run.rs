@@ -2,8 +2,8 @@
 
 //! Runs: one packet, or consecutive Middle packets of one message.
 //!
-//! A Middle packet has a BTH and a full payload, and nothing else. So the packets of a run differ
-//! only in their PSNs, and in that the last may ask for an ACK.
+//! A Middle packet has a BTH, an XRCETH if it is an XRC request, and a full payload. So the packets
+//! of a run differ only in their PSNs, and in that the last may ask for an ACK.
 
 use super::{
     header::ACK_REQUEST,
@@ -11,16 +11,24 @@ use super::{
     Packet,
     Position,
     Psn,
-    BTH_SIZE, //
+    BTH_SIZE,
+    XRCETH_SIZE, //
 };
 use core::iter;
 
-/// The BTH of the next packet of a run.
+/// The headers of the next packet of a run.
 #[derive(Clone, Copy, Debug)]
 pub struct Template {
     /// All before the byte with the AckReq bit.
     fixed: [u8; 8],
     psn: Psn,
+    xrceth: Option<[u8; XRCETH_SIZE]>,
+}
+
+#[inline]
+fn xrceth_of(header: &Header) -> Option<[u8; XRCETH_SIZE]> {
+    let srq = header.code.has_xrceth().then_some(header.srq);
+    srq.map(|srq| srq.get().to_be_bytes())
 }
 
 impl Template {
@@ -28,11 +36,13 @@ impl Template {
     #[inline]
     pub fn after(packet: &Packet<'_>) -> Option<Self> {
         let header = &packet.header;
-        let is_unpadded = packet.bytes.len().checked_sub(BTH_SIZE) == Some(packet.payload.len());
+        let is_unpadded =
+            packet.bytes.len().checked_sub(header.size()) == Some(packet.payload.len());
         let may_go_on = header.code.position() == Position::Middle && !header.ack_request;
         (may_go_on && is_unpadded).then_some(Self {
             fixed: *packet.bytes.first_chunk()?,
             psn: header.psn.plus(1),
+            xrceth: xrceth_of(header),
         })
     }
 
@@ -44,25 +54,37 @@ impl Template {
         Self {
             fixed,
             psn: header.psn,
+            xrceth: xrceth_of(header),
         }
     }
 
-    /// Gives the BTH, and moves on to the next PSN.
+    /// Writes the headers at the start of `packet`, and moves on to the next PSN.
     #[inline]
-    pub fn next_bth(&mut self, ack_request: bool) -> [u8; BTH_SIZE] {
+    pub fn stamp(&mut self, ack_request: bool, packet: &mut [u8]) {
+        let Some((bth, rest)) = packet.split_first_chunk_mut::<BTH_SIZE>() else {
+            return;
+        };
         let [a, b, c, d, e, f, g, h] = self.fixed;
         let [_, high, middle, low] = self.psn.get().to_be_bytes();
         self.psn = self.psn.plus(1);
         let ack = if ack_request { ACK_REQUEST } else { 0 };
-        [a, b, c, d, e, f, g, h, ack, high, middle, low]
+        *bth = [a, b, c, d, e, f, g, h, ack, high, middle, low];
+        if let Some((xrceth, place)) = self.xrceth.zip(rest.first_chunk_mut()) {
+            *place = xrceth;
+        }
     }
 
-    /// If `packet` begins with the BTH, moves on, and says whether it asks for an ACK.
+    /// If `packet` begins with the headers, moves on, and says whether it asks for an ACK.
     #[inline]
     pub fn accept(&mut self, packet: &[u8]) -> Option<bool> {
         let (fixed, rest) = packet.split_first_chunk()?;
-        let word = u32::from_be_bytes(*rest.first_chunk()?);
-        if *fixed != self.fixed || Psn::new(word) != self.psn {
+        let (word, rest) = rest.split_first_chunk()?;
+        let word = u32::from_be_bytes(*word);
+        let is_for_another = |xrceth| rest.first_chunk() != Some(&xrceth);
+        if *fixed != self.fixed
+            || Psn::new(word) != self.psn
+            || self.xrceth.is_some_and(is_for_another)
+        {
             return None;
         }
         self.psn = self.psn.plus(1);
@@ -165,7 +187,9 @@ impl<'a> Payloads<'a> {
     /// Each in turn.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = &'a [u8]> {
-        let followers = self.followers.iter();
-        iter::once(self.first).chain(followers.filter_map(|packet| packet.get(BTH_SIZE..)))
+        let length = self.first.len();
+        // A follower has no pad, so its payload is its end.
+        let payload = move |packet: &&'a [u8]| packet.get(packet.len().wrapping_sub(length)..);
+        iter::once(self.first).chain(self.followers.iter().filter_map(payload))
     }
 }

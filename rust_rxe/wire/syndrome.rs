@@ -16,6 +16,8 @@ pub enum NakCode {
     Access = 2,
     /// The responder failed for reasons of its own.
     Operation = 3,
+    /// It names no SRQ of the XRC target's domain. The specification calls it "Invalid RD Request".
+    InvalidSrq = 4,
 }
 
 /// What a response says of the request with its PSN.
@@ -37,7 +39,7 @@ impl Syndrome {
     /// An ACK from a responder that does not count credits.
     pub const ACK: Self = Self::Ack(VALUE_MASK);
 
-    pub(super) const fn from_byte(byte: u8) -> Self {
+    pub(super) const fn from_byte(byte: u8, is_xrc: bool) -> Self {
         match (byte & !VALUE_MASK, byte & VALUE_MASK) {
             (ACK, credits) => Self::Ack(credits),
             (RNR, timer) => Self::NotReady(timer),
@@ -45,6 +47,7 @@ impl Syndrome {
             (NAK, 1) => Self::Refused(NakCode::InvalidRequest),
             (NAK, 2) => Self::Refused(NakCode::Access),
             (NAK, 3) => Self::Refused(NakCode::Operation),
+            (NAK, 4) if is_xrc => Self::Refused(NakCode::InvalidSrq),
             _ => Self::Reserved(byte),
         }
     }

@@ -46,7 +46,8 @@ use crate::wire::{
     Opcode,
     Packet,
     Qpn,
-    BTH_SIZE, //
+    BTH_SIZE,
+    XRCETH_SIZE, //
 };
 
 /// What a part of an skb costs beside its share of that.
@@ -54,6 +55,7 @@ const CLONE_SIZE: u32 = datagram_cost(0) as u32;
 
 /// A READ request, up to its ICRC.
 const READ_SIZE: usize = BTH_SIZE + 16;
+const XRC_READ_SIZE: usize = READ_SIZE + XRCETH_SIZE;
 
 /// How many QPs of a namespace can be busy without a look-up.
 const RECENT: usize = 64;
@@ -122,9 +124,12 @@ fn next_part(reader: &mut Reader<'_>, origin: &mut Origin, total: u16) -> (Optio
     let code = last.and_then(|[opcode, ..]| Opcode::from_byte(opcode));
     // CAST: A packet is shorter than 64 KiB.
     let mut size = size as u32;
-    if code.is_some_and(|code| code.kind() == Kind::Read) {
-        let request = front::<READ_SIZE>(&mut first);
-        let length = request.and_then(|bytes| Some(Packet::parse(&bytes).ok()?.header.length));
+    if let Some(code) = code.filter(|code| code.kind() == Kind::Read) {
+        let asked = |bytes: &[u8]| Some(Packet::parse(bytes).ok()?.header.length);
+        let length = match code.has_xrceth() {
+            true => front::<XRC_READ_SIZE>(&mut first).and_then(|bytes| asked(&bytes)),
+            false => front::<READ_SIZE>(&mut first).and_then(|bytes| asked(&bytes)),
+        };
         size = length.unwrap_or(size);
     }
     let packets = Packets {

@@ -316,8 +316,8 @@ impl<'a> Transmitter<'a> {
             let frames = room.chunks_exact_mut(size);
             let packets = frames.filter_map(<[u8]>::split_last_chunk_mut);
             for (number, (packet, icrc)) in (1..=filled).zip(packets) {
-                if let (Some(template), Some(bth)) = (&mut template, packet.first_chunk_mut()) {
-                    *bth = template.next_bth(header.ack_request && number == count);
+                if let Some(template) = &mut template {
+                    template.stamp(header.ack_request && number == count, packet);
                 } else {
                     header.emit(length, packet);
                     packet.iter_mut().skip(payload.end).for_each(|pad| *pad = 0);

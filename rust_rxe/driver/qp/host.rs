@@ -83,6 +83,7 @@ use crate::wire::{
     Payloads,
     Psn,
     Run,
+    Srqn,
     ICRC_SIZE, //
 };
 use core::mem;
@@ -337,6 +338,14 @@ impl Queues for Host<'_, '_> {
             true => self.fetch_send_watched(slot),
             false => self.pass.fetch(slot),
         }
+    }
+
+    fn remote_srq(&self, _: usize) -> Srqn {
+        Srqn::default()
+    }
+
+    fn select_srq(&mut self, _: Srqn) -> Result<(), Denied> {
+        Err(Denied)
     }
 
     fn complete_send(&mut self, slot: usize, completion: SendCompletion) {

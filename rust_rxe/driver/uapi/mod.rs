@@ -8,6 +8,7 @@ mod cqe;
 pub(crate) mod features;
 pub(crate) mod layout;
 mod wqe;
+mod xrc;
 
 pub(crate) use cqe::Cqe;
 pub(crate) use wqe::{

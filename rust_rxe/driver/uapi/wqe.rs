@@ -83,7 +83,7 @@ impl SendFields {
     /// The operation, if a queue pair of `service` can carry it.
     fn operation(&self, service: Service) -> Option<Operation> {
         use request::*;
-        let (connected, reliable) = (service != Service::Datagram, service == Service::Reliable);
+        let (connected, reliable) = (service != Service::Datagram, service.is_reliable());
         let immediate =
             matches!(self.opcode, SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE).then_some(self.extra);
         Some(match (self.opcode, self.operands) {

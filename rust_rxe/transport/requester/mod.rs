@@ -53,10 +53,7 @@ use super::{
     Tables,
     Tuning, //
 };
-use crate::wire::{
-    Psn,
-    Service, //
-};
+use crate::wire::Psn;
 
 /// The next packet to send, in order.
 #[derive(Clone, Copy, Default)]
@@ -184,7 +181,7 @@ impl<T: Tables> Requester<T> {
         open: bool,
         cx: &mut Context<'_, impl Sender>,
     ) -> Result<(), Stop> {
-        if cx.service != Service::Reliable {
+        if !cx.service.is_reliable() {
             return self.send_unreliable(open, cx);
         }
         let placed = self.advance(cx);

@@ -184,6 +184,9 @@ impl Entry {
             && position.ends()
             && (kind == Kind::Send || trailer == Trailer::Immediate);
         let slot = self.slot;
+        if header.code.has_xrceth() {
+            header.srq = cx.host.remote_srq(slot);
+        }
         let mut payload = match kind {
             Kind::Send | Kind::Write | Kind::AtomicWrite if length != 0 => Payload::Request {
                 slot,

@@ -28,6 +28,7 @@ use crate::wire::{
     Position,
     Qpn,
     Run,
+    Srqn,
     Trailer, //
 };
 
@@ -69,6 +70,8 @@ pub(super) struct Reassembly {
     placed: u32,
     /// The length of the current receive. It outlasts an unreliable message that is dropped.
     receive: Option<Result<u32, Denied>>,
+    /// The SRQ of the latest XRC request.
+    srq: Srqn,
 }
 
 impl Reassembly {
@@ -80,6 +83,16 @@ impl Reassembly {
     pub(super) fn restart(&mut self) {
         self.message = Message::None;
         self.placed = 0;
+    }
+
+    /// Turns to the SRQ that an XRC request names. A message that has begun, or has taken a receive
+    /// and then met an absent page, has to keep to its own.
+    pub(super) fn select(&mut self, srq: Srqn, host: &mut impl Host) -> Result<(), Failure> {
+        if srq != self.srq && (self.is_mid_message() || self.receive.is_some()) {
+            return Err(Failure::PeerChangedSrq(self.srq, srq));
+        }
+        self.srq = srq;
+        host.select_srq(srq).map_err(|Denied| Failure::PeerSrq(srq))
     }
 
     /// Places the next packets of a connection's SEND or WRITE, and returns how many.

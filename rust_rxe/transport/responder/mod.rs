@@ -214,7 +214,7 @@ impl<T: Tables> Responder<T> {
         } else {
             run
         };
-        if cx.service != Service::Reliable {
+        if !cx.service.is_reliable() {
             return self.receive_unreliable(run, cx);
         }
         if self.failure.is_some() {
@@ -270,7 +270,7 @@ impl<T: Tables> Responder<T> {
         if !cx.now.has_reached(self.deadline()) {
             return;
         }
-        if cx.service != Service::Reliable {
+        if !cx.service.is_reliable() {
             return self.expire_unreliable(cx);
         }
         self.brake.expire(cx.now);
@@ -289,18 +289,19 @@ impl<T: Tables> Responder<T> {
     }
 
     /// Ends all work on entering the error state. An ACK or NAK that is owed still goes out.
-    pub(super) fn stop(&mut self, host: &mut impl Host) {
+    pub(super) fn stop(&mut self, service: Service, host: &mut impl Host) {
         self.discard_held(host);
         self.replies = Replies::new();
         self.stall = None;
         self.expected = Expected::Awaited;
         let status = self.failure.map_or(Status::Flushed, Failure::status);
-        if self.reassembly.abort(status, host) {
+        // Those who hold an XRC target need not be those who see its completions.
+        if self.reassembly.abort(status, host) && service != Service::Extended {
             return;
         }
         // An error that no completion reports becomes an event.
         match self.failure.map(Failure::nak_code) {
-            Some(NakCode::Access) => host.raise(Event::AccessViolation),
+            Some(NakCode::Access | NakCode::InvalidSrq) => host.raise(Event::AccessViolation),
             Some(NakCode::InvalidRequest) => host.raise(Event::InvalidRequest),
             Some(NakCode::Operation) => host.raise(Event::Fatal),
             None => {}
@@ -352,6 +353,9 @@ impl<T: Tables> Responder<T> {
             && !cx.attributes.is_strict
         {
             return Err(Reject::Busy);
+        }
+        if header.code.has_xrceth() {
+            self.reassembly.select(header.srq, cx.host)?;
         }
         if matches!(header.code.kind(), Kind::Send | Kind::Write) {
             psns = self.reassembly.take(run, cx)?;

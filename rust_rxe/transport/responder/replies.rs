@@ -40,6 +40,8 @@ use crate::wire::{
     Packet,
     Position,
     Psn,
+    Service,
+    Srqn,
     Trailer, //
 };
 
@@ -52,6 +54,8 @@ pub struct ReplySlot {
     /// The address of a READ, or the earlier value of an atomic's word.
     value: u64,
     rkey: u32,
+    /// The SRQ in whose PD that key counts, for XRC.
+    srq: Srqn,
     /// The bytes in the response.
     length: u32,
     psn: Psn,
@@ -70,6 +74,7 @@ impl Default for ReplySlot {
         Self {
             value: 0,
             rkey: 0,
+            srq: Srqn::new(0),
             length: 0,
             psn: Psn::new(0),
             msn: 0,
@@ -202,6 +207,12 @@ impl ReplySlot {
                 length: rest.min(mtu.bytes()),
             },
         };
+        if cx.service == Service::Extended
+            && payload != Payload::None
+            && cx.host.select_srq(self.srq).is_err()
+        {
+            return Ok(Sent::Failed(Failure::PeerSrq(self.srq)));
+        }
         let sent = cx.transmit(&mut header, payload, count.min(room), is_resend)?;
         if let Sent::Packets(count) = sent {
             brake.charge(count, cx.now);
@@ -304,6 +315,7 @@ impl<T: Tables> Replies<T> {
             *slot = ReplySlot {
                 value,
                 rkey: header.rkey,
+                srq: header.srq,
                 length,
                 psn: header.psn,
                 msn,
@@ -340,6 +352,7 @@ impl<T: Tables> Replies<T> {
                 _ => 0,
             };
             let same_bytes = header.rkey == slot.rkey
+                && header.srq == slot.srq
                 && header.address == slot.address_of(index, mtu)
                 && length <= slot.length.saturating_sub(mtu.span(index));
             let matches = header.code.kind() == slot.request && (slot.length == 0 || same_bytes);
@@ -365,6 +378,7 @@ impl<T: Tables> Replies<T> {
         if header.code.kind() != Kind::Read
             || cx.replies.is_empty()
             || packets > expected.since(psn)
+            || (header.code.has_xrceth() && cx.host.select_srq(header.srq).is_err())
             || check_read(header, cx).is_err()
         {
             return false;
@@ -380,6 +394,7 @@ impl<T: Tables> Replies<T> {
         *slot = ReplySlot {
             value: header.address,
             rkey: header.rkey,
+            srq: header.srq,
             length,
             psn,
             msn,

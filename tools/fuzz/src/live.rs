@@ -11,11 +11,11 @@ use protocol::{
         Atomic, Extra, Flush, Instant, Operation, Progress, Remote, ReplySlot, SendWqe, Service,
         State,
     },
-    wire::{Header, Mtu, NakCode, Opcode, Packet, Psn, Qpn, Syndrome, Template},
+    wire::{Header, Mtu, NakCode, Opcode, Packet, Psn, Qpn, Srqn, Syndrome, Template},
 };
 use sim::{
     endpoint::{number, Config, Endpoint, QKEY},
-    host::{encode, DISPOSABLE_KEYS, RKEY},
+    host::{encode, rkey_in, DISPOSABLE_KEYS, RKEY, SRQS},
     MICROSECOND, MILLISECOND, SECOND,
 };
 use std::ops::Range;
@@ -49,6 +49,7 @@ enum Role {
 struct Session<'a> {
     input: Input<'a>,
     role: Role,
+    is_target: bool,
     endpoint: Endpoint,
     budget: u32,
     now: u64,
@@ -70,7 +71,13 @@ impl<'a> Session<'a> {
         let mut settings = Input(input.take(SETTINGS));
         let reliable = Service::Reliable;
         let mut config = Config {
-            service: settings.pick(&[reliable, Service::Unreliable, Service::Datagram, reliable]),
+            service: settings.pick(&[
+                reliable,
+                Service::Unreliable,
+                Service::Datagram,
+                reliable,
+                Service::Extended,
+            ]),
             send_slots: settings.pick(&[32, 1, 3]),
             reply_slots: settings.pick(&[4, 0, 1, 3]),
             memory_size: BUFFER.end,
@@ -80,7 +87,8 @@ impl<'a> Session<'a> {
         config.attributes.path_mtu = Mtu::MIN;
         config.attributes.rnr_retry = settings.pick(&[7, 0, 2]);
         config.attributes.max_rd_atomic = settings.pick(&[16, 0, 1]);
-        let mut endpoint = Endpoint::new(0, &config, 0);
+        let is_target = config.service == Service::Extended && role == Role::Responder;
+        let mut endpoint = Endpoint::new(is_target.into(), &config, 0);
         let host = &mut endpoint.host;
         host.exposed = EXPOSED;
         host.hold_limit = settings.pick(&[64, 0, 2]);
@@ -89,6 +97,7 @@ impl<'a> Session<'a> {
         Self {
             input,
             role,
+            is_target,
             endpoint,
             budget: settings.pick(&[64, 1, 3]),
             now: 0,
@@ -128,7 +137,13 @@ impl<'a> Session<'a> {
         self.settle();
         let host = &self.endpoint.host;
         let completed = host.send_completions.len() + host.receive_completions.len();
-        assert_eq!(completed, self.posted, "work was lost");
+        // An SRQ is not flushed.
+        let shared = if self.is_target {
+            host.posted_receives.len()
+        } else {
+            0
+        };
+        assert_eq!(completed + shared, self.posted, "work was lost");
         assert_eq!((host.in_progress(), host.held_packets()), (0, 0));
         assert!(host
             .failures
@@ -154,8 +169,9 @@ impl<'a> Session<'a> {
         let mut followers = Vec::new();
         if let Some(mut template) = Template::after(&packet) {
             for left in (0..self.input.pick(&[0, 1, 2, 70])).rev() {
-                let bth = template.next_bth(left == 0 && congested);
-                followers.push([&bth, packet.payload].concat());
+                let mut follower = bytes.to_vec();
+                template.stamp(left == 0 && congested, &mut follower);
+                followers.push(follower);
             }
         }
         let followers: Vec<&[u8]> = followers.iter().map(Vec::as_slice).collect();
@@ -170,11 +186,20 @@ impl<'a> Session<'a> {
             .pick(&[8, MTU, 0, 1, MTU + 8, 2 * MTU, 3 * MTU, 8 * MTU, 70 * MTU])
     }
 
-    fn remote(&mut self) -> Remote {
+    /// One of an XRC target's SRQs, or else one that it lacks.
+    fn srq(&mut self) -> Srqn {
+        match self.is_target {
+            true => self.input.pick(&[SRQS[0], SRQS[1], SRQS[0], Srqn::new(2)]),
+            false => Srqn::default(),
+        }
+    }
+
+    fn remote(&mut self, srq: Srqn) -> Remote {
+        let rkey = rkey_in(srq);
         let (start, end) = (EXPOSED.start as u64, EXPOSED.end as u64);
         let later = start + u64::from(MTU);
         Remote {
-            rkey: self.input.pick(&[RKEY, RKEY, RKEY, 0]),
+            rkey: self.input.pick(&[rkey, rkey, rkey, rkey_in(SRQS[1])]),
             address: self
                 .input
                 .pick(&[start, later, start + 1, end - 8, 0, u64::MAX - 7]),
@@ -194,8 +219,10 @@ impl<'a> Session<'a> {
             offset => offset as u32,
         };
         let payload = vec![0x55; self.length().min(2 * MTU) as usize];
-        let remote = self.remote();
+        let srq = self.srq();
+        let remote = self.remote(srq);
         let header = Header {
+            srq,
             ack_request: command & 0x10 == 0,
             solicited: command & 0x20 != 0,
             qkey: QKEY,
@@ -213,6 +240,7 @@ impl<'a> Session<'a> {
                 Syndrome::Refused(NakCode::Access),
                 Syndrome::Refused(NakCode::InvalidRequest),
                 Syndrome::Reserved(0xff),
+                Syndrome::Refused(NakCode::InvalidSrq),
             ]),
             trailer: (DISPOSABLE_KEYS + u32::from(command)).to_be_bytes(),
             ..Header::new(code, number(0), base.plus(offset))
@@ -234,7 +262,8 @@ impl<'a> Session<'a> {
             0xfe => (None, None),
             _ => (Some(BUFFER.start), Some(length)),
         };
-        self.endpoint.post_receive(buffer, length);
+        let srq = self.srq();
+        self.endpoint.post_receive_to(srq, buffer, length);
         self.posted += 1;
     }
 
@@ -280,7 +309,7 @@ impl<'a> Session<'a> {
     fn modify(&mut self) {
         let endpoint = &mut self.endpoint;
         let drained = !endpoint.qp.is_draining();
-        match (self.input.byte() % 4, endpoint.qp.state()) {
+        match (self.input.byte() % 5, endpoint.qp.state()) {
             (0, State::ReadyToSend) => endpoint.move_to(State::SendQueueDrain),
             (0, State::SendQueueDrain | State::SendQueueError) if drained => {
                 endpoint.move_to(State::ReadyToSend);
@@ -293,10 +322,14 @@ impl<'a> Session<'a> {
             }
             (2, _) => endpoint.qp.transmit_dropped(Instant(self.now)),
             (3, _) => endpoint.host.exposed.end ^= EXPOSED.end,
+            (4, _) => endpoint.host.srqs = SRQS[self.input.pick(&[1, 0, 3])..].to_vec(),
             _ => {}
         }
     }
 }
+
+/// The setting that chooses XRC.
+const XRC: u8 = 4;
 
 /// The command for a packet. The lengths index the choices of [`Session::length`].
 fn packet(opcode: u8, offset: i8, payload: u8, length: u8, syndrome: u8) -> Vec<u8> {
@@ -313,7 +346,7 @@ fn script(service: u8, commands: &[Vec<u8>]) -> Vec<u8> {
 pub(crate) fn responder_seeds() -> Vec<Vec<u8>> {
     let receive = vec![POST, 7, 0];
     let mut seeds: Vec<_> = (0..=255)
-        .filter(|&opcode| Opcode::from_byte(opcode).is_some())
+        .filter(|&opcode| Opcode::from_byte(opcode).is_some() && opcode < 0xa0)
         .map(|opcode| {
             script(
                 (opcode >> 5).min(2),
@@ -334,6 +367,24 @@ pub(crate) fn responder_seeds() -> Vec<Vec<u8>> {
     let mut crowded = script(0, &[packet(0x0c, 0, 2, 6, 0), packet(0x0c, 0, 2, 6, 0)]);
     (crowded[2], crowded[9], crowded[SETTINGS]) = (2, 1, BATCHED);
     seeds.push(crowded);
+
+    // A target takes one more byte for the SRQ of each packet and receive.
+    let naming = |srq, opcode, offset, payload| {
+        let mut command = packet(opcode, offset, payload, 0, 0);
+        command.insert(4, srq);
+        command
+    };
+    let receive = vec![POST, 7, 0, 0];
+    for opcode in (0xa0..0xc0).filter(|&opcode| Opcode::from_byte(opcode).is_some()) {
+        seeds.push(script(XRC, &[receive.clone(), naming(0, opcode, 0, 0)]));
+    }
+    // A READ for another SRQ is repeated within a message, whose own then goes.
+    let (read, first) = (naming(1, 0xac, 0, 2), naming(0, 0xa0, 0, 1));
+    let (again, last) = (naming(1, 0xac, -2, 2), naming(0, 0xa2, 0, 0));
+    seeds.push(script(
+        XRC,
+        &[receive, read, first, again, vec![MODIFY, 4, 0], last],
+    ));
     seeds
 }
 
@@ -364,6 +415,9 @@ pub(crate) fn requester_seeds() -> Vec<Vec<u8>> {
     let responses =
         [(0x0d, 0), (0x0f, 1), (0x10, -2)].map(|(opcode, offset)| packet(opcode, offset, 1, 0, 0));
     seeds.push(script(0, &[post(1, 6), responses.concat()]));
+    for syndrome in [0, 6] {
+        seeds.push(script(XRC, &[post(0, 0), packet(0xb1, 0, 2, 0, syndrome)]));
+    }
     seeds.push(script(2, &[post(8, 0), post(6, 0)]));
     seeds
 }

@@ -13,13 +13,19 @@ use crate::{
 use protocol::transport::{
     Operation, SendCompletion, SendWqe, Service, State, Status, MAX_MESSAGE,
 };
+use protocol::wire::Srqn;
 use sim::endpoint::{number, Config, Endpoint};
 
 const MEMORY_SIZE: u32 = 2048;
 
 pub(crate) fn run(input: &[u8]) {
     let mut input = Input(input);
-    let service = input.pick(&[Service::Reliable, Service::Unreliable, Service::Datagram]);
+    let service = input.pick(&[
+        Service::Reliable,
+        Service::Unreliable,
+        Service::Datagram,
+        Service::Extended,
+    ]);
     let bytes = input.take(size_of::<SendEntry>() + uapi::MAX_INLINE as usize);
     let (entry, tail) = (
         SendEntry::read(bytes),
@@ -42,10 +48,13 @@ pub(crate) fn run(input: &[u8]) {
         !matches!(fields.operands, uapi::Operands::Register(_)),
         "a process asked for a fast registration"
     );
+    let srq = entry.remote_srq();
+    assert!(srq.is_none_or(|srq| srq.get() == entry.reserved));
+    let length = length.filter(|_| service != Service::Extended || srq.is_some());
     let (request, opcode) = fields.wqe(service, length.ok_or(Status::LocalOperation), false);
     assert!(request.length <= MAX_MESSAGE);
 
-    let status = execute(request, service);
+    let status = execute(request, srq.unwrap_or_default(), service);
     if let Operation::Invalid(expected) = request.operation {
         assert!(status == expected && status != Status::Success);
     }
@@ -63,7 +72,7 @@ pub(crate) fn run(input: &[u8]) {
 }
 
 /// Posts a request to a queue pair whose peer is silent, and returns how it completes.
-fn execute(request: SendWqe, service: Service) -> Status {
+fn execute(request: SendWqe, srq: Srqn, service: Service) -> Status {
     let config = Config {
         service,
         send_slots: 1,
@@ -72,7 +81,7 @@ fn execute(request: SendWqe, service: Service) -> Status {
         ..Config::default()
     };
     let mut endpoint = Endpoint::new(0, &config, 0);
-    endpoint.post(request, (request.length <= MEMORY_SIZE).then_some(0));
+    endpoint.post_for(srq, request, (request.length <= MEMORY_SIZE).then_some(0));
     endpoint.run(0, 64);
     endpoint.move_to(State::Error);
     endpoint.run(0, 64);
@@ -83,7 +92,7 @@ fn execute(request: SendWqe, service: Service) -> Status {
 /// Each opcode for each service, with one buffer and with inline data.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
-    for service in 0..3 {
+    for service in 0..4 {
         for opcode in 0..16u32 {
             for sges in 0..2u32 {
                 let mut fields = SendEntry {

@@ -8,10 +8,10 @@ use crate::{
 };
 use protocol::{
     transport::{
-        Arrival, Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, SendSlot, SendWqe,
-        Service, Stalled, State, Tables, Tuning,
+        Arrival, Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, Role, SendSlot,
+        SendWqe, Service, Stalled, State, Tables, Tuning,
     },
-    wire::{Mtu, Packet, Psn, Qpn, Run},
+    wire::{Mtu, Packet, Psn, Qpn, Run, Srqn},
 };
 use std::cell::Cell;
 
@@ -41,7 +41,7 @@ impl Tables for Vectors {
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
     pub service: Service,
-    /// All but the peer's number.
+    /// All but the peer's number and the role.
     pub attributes: Attributes,
     pub tuning: Tuning,
     pub send_slots: usize,
@@ -55,6 +55,7 @@ impl Default for Config {
         Self {
             service: Service::Reliable,
             attributes: Attributes {
+                role: Role::Both,
                 peer: Qpn::new(0),
                 path_mtu: Mtu::Bytes1024,
                 qkey: QKEY,
@@ -108,7 +109,7 @@ pub fn request(operation: Operation, length: u32) -> SendWqe {
 }
 
 impl Endpoint {
-    /// The endpoint at `index`, ready to send.
+    /// The endpoint at `index`, ready to send. For XRC, those at odd indices are the targets.
     pub fn new(index: usize, config: &Config, seed: u64) -> Self {
         let sends = vec![SendSlot::default(); config.send_slots];
         let replies = vec![ReplySlot::default(); ReplySlot::count_for(config.reply_slots as u8)];
@@ -120,6 +121,11 @@ impl Endpoint {
             receives: 0,
         };
         *endpoint.qp.attributes_mut() = Attributes {
+            role: match (config.service, index & 1) {
+                (Service::Extended, 0) => Role::Initiator,
+                (Service::Extended, _) => Role::Target,
+                _ => Role::Both,
+            },
             peer: number(index ^ 1),
             ..config.attributes
         };
@@ -201,9 +207,15 @@ impl Endpoint {
 
     /// Posts a request. Ids count from zero.
     pub fn post(&mut self, request: SendWqe, buffer: Option<usize>) {
+        self.post_for(Srqn::default(), request, buffer);
+    }
+
+    /// The same, for one of the SRQs of an XRC target.
+    pub fn post_for(&mut self, srq: Srqn, request: SendWqe, buffer: Option<usize>) {
         self.host.posted_sends.push_back(Work {
             id: self.sends,
             request,
+            srq,
             buffer,
         });
         self.sends += 1;
@@ -211,8 +223,14 @@ impl Endpoint {
 
     /// Posts a receive. Ids count from zero.
     pub fn post_receive(&mut self, buffer: Option<usize>, length: Option<u32>) {
+        self.post_receive_to(Srqn::default(), buffer, length);
+    }
+
+    /// The same, to one of the SRQs of an XRC target.
+    pub fn post_receive_to(&mut self, srq: Srqn, buffer: Option<usize>, length: Option<u32>) {
         self.host.posted_receives.push_back(Receive {
             id: self.receives,
+            srq,
             buffer,
             length,
         });

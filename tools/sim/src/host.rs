@@ -10,7 +10,7 @@ use protocol::{
         Operation, Payload, Queues, ReceiveCompletion, Right, SendCompletion, SendWqe, Stream,
         Target, TransmitError, Tuning,
     },
-    wire::{pad_len, Header, Mtu, Payloads, Position, Psn},
+    wire::{pad_len, Header, Mtu, Payloads, Position, Psn, Srqn},
 };
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,6 +19,14 @@ use std::{
 
 /// The key that gives a peer every right to [`SimHost::exposed`].
 pub const RKEY: u32 = 0x1234;
+
+/// The SRQs in the domain of an XRC target, until a test takes some away.
+pub const SRQS: [Srqn; 3] = [Srqn::new(1), Srqn::new(0x80_0001), Srqn::new(0xff_ffff)];
+
+/// What [`RKEY`] is in the PD of `srq`. Each has its own, and the other services have number zero.
+pub const fn rkey_in(srq: Srqn) -> u32 {
+    RKEY ^ (srq.get() << 4)
+}
 
 /// Keys from here on can be invalidated, once each, and give no rights.
 pub const DISPOSABLE_KEYS: u32 = 0x8000_0000;
@@ -31,6 +39,7 @@ pub const ROUTE_HEADER: [u8; 40] = [0x47; 40];
 pub struct Work {
     pub id: usize,
     pub request: SendWqe,
+    pub srq: Srqn,
     /// `None` stands for a bad lkey, and for a local operation that is refused.
     pub buffer: Option<usize>,
 }
@@ -39,6 +48,7 @@ pub struct Work {
 #[derive(Clone, Copy, Debug)]
 pub struct Receive {
     pub id: usize,
+    pub srq: Srqn,
     /// `None` stands for a bad lkey.
     pub buffer: Option<usize>,
     /// `None` stands for a malformed entry.
@@ -76,6 +86,8 @@ pub struct SimHost {
     pub queue_room: usize,
     /// The longest payload that fits its interface.
     pub longest_payload: usize,
+    /// The SRQs in its XRC domain.
+    pub srqs: Vec<Srqn>,
 
     pub posted_sends: VecDeque<Work>,
     pub posted_receives: VecDeque<Receive>,
@@ -93,6 +105,8 @@ pub struct SimHost {
     fetched: VecDeque<usize>,
     slots: Vec<Option<Work>>,
     receive: Option<Receive>,
+    /// The SRQ that an XRC target has turned to.
+    selected: Srqn,
     held: [BTreeMap<u32, Vec<u8>>; 2],
     spare_buffers: Vec<Vec<u8>>,
     counters: [u64; Counter::ALL.len()],
@@ -118,6 +132,7 @@ impl SimHost {
             overtaking: false,
             queue_room: usize::MAX,
             longest_payload: usize::MAX,
+            srqs: SRQS.to_vec(),
             posted_sends: VecDeque::new(),
             posted_receives: VecDeque::new(),
             outbox: Vec::new(),
@@ -131,6 +146,7 @@ impl SimHost {
             fetched: VecDeque::new(),
             slots: vec![None; send_slots],
             receive: None,
+            selected: Srqn::default(),
             held: Default::default(),
             spare_buffers: Vec::new(),
             counters: [0; Counter::ALL.len()],
@@ -172,7 +188,8 @@ impl SimHost {
     fn remote(&self, rkey: u32, address: u64, length: usize) -> Result<Range<usize>, Denied> {
         let start = usize::try_from(address).map_err(|_| Denied)?;
         let end = start.checked_add(length).ok_or(Denied)?;
-        if rkey == RKEY && self.exposed.start <= start && end <= self.exposed.end {
+        if rkey == rkey_in(self.selected) && self.exposed.start <= start && end <= self.exposed.end
+        {
             Ok(start..end)
         } else {
             Err(Denied)
@@ -225,6 +242,10 @@ impl SimHost {
         let range = self.reach(match target {
             Target::Receive { offset } => {
                 let receive = self.receive.expect("no receive is current");
+                assert_eq!(
+                    receive.srq, self.selected,
+                    "a receive is filled in another PD"
+                );
                 let capacity = receive.length.expect("the receive is malformed");
                 within(receive.buffer, capacity, offset, data.len())
             }
@@ -292,6 +313,15 @@ impl Queues for SimHost {
         Some(work.request)
     }
 
+    fn remote_srq(&self, slot: usize) -> Srqn {
+        self.work(slot).srq
+    }
+
+    fn select_srq(&mut self, srq: Srqn) -> Result<(), Denied> {
+        self.selected = *self.srqs.iter().find(|&&own| own == srq).ok_or(Denied)?;
+        Ok(())
+    }
+
     fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
         assert_eq!(
             self.fetched.pop_front(),
@@ -305,7 +335,9 @@ impl Queues for SimHost {
 
     fn fetch_receive(&mut self) -> Option<Result<u32, Denied>> {
         assert!(self.receive.is_none(), "a receive was abandoned");
-        self.receive = self.posted_receives.pop_front();
+        let mut posted = self.posted_receives.iter();
+        let oldest = posted.position(|receive| receive.srq == self.selected)?;
+        self.receive = self.posted_receives.remove(oldest);
         self.receive.map(|receive| receive.length.ok_or(Denied))
     }
 
@@ -452,6 +484,10 @@ impl Observer for SimHost {
     }
 
     fn raise(&mut self, event: Event) {
+        if event == Event::LastReceiveReached {
+            // An SRQ is not flushed.
+            self.selected = Srqn::default();
+        }
         self.events.push(event);
     }
 

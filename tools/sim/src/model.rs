@@ -66,7 +66,7 @@ impl Program {
                 (_, Some(Status::LocalProtection | Status::WindowBind)) => None,
                 _ => Some(step.source),
             };
-            endpoint.post(step.request, buffer);
+            endpoint.post_for(step.srq, step.request, buffer);
             self.posted += 1;
         }
     }
@@ -74,11 +74,11 @@ impl Program {
     pub(crate) fn post_receives(&mut self, endpoint: &mut Endpoint, peer: &Workload, count: usize) {
         let sizes = peer.deliveries.iter().map(|delivery| delivery.bytes.len());
         // Where messages are lost, any of them may meet any receive.
-        let least = sizes.clone().max().filter(|_| self.licence.unreliable);
-        for size in sizes.skip(self.receives_posted).take(count) {
-            let size = least.unwrap_or(size);
+        let least = sizes.max().filter(|_| self.licence.unreliable);
+        for delivery in peer.deliveries[self.receives_posted..].iter().take(count) {
+            let size = least.unwrap_or(delivery.bytes.len());
             let buffer = allocate(&mut endpoint.host, size);
-            endpoint.post_receive(Some(buffer), Some(size as u32));
+            endpoint.post_receive_to(delivery.srq, Some(buffer), Some(size as u32));
             self.receives_posted += 1;
         }
     }

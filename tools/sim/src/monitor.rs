@@ -55,6 +55,7 @@ impl Monitor {
             let skipped = header.psn.since(asked.header.psn);
             assert!(skipped < Psn::HALF, "a repeated READ went backwards");
             assert!(header.psn.since(asked.first) + packets <= asked.packets);
+            assert_eq!(header.srq, asked.header.srq);
             assert_eq!(kind, asked.header.code.kind());
             assert_eq!(
                 header.address,

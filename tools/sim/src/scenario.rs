@@ -15,7 +15,7 @@ use crate::{
 };
 use fastrand::Rng;
 use protocol::{
-    transport::{Counter, Event, Service, State},
+    transport::{Counter, Event, Role, State},
     wire::Psn,
 };
 use std::panic;
@@ -23,6 +23,9 @@ use std::panic;
 /// The virtual time, and the turns, after which a scenario has stalled.
 const TIME_LIMIT: u64 = 3600 * SECOND;
 const TURN_LIMIT: u64 = 3_000_000;
+
+/// The scenarios of the seeds from this one on are of XRC, and those below of the other services.
+pub const FIRST_XRC_SEED: u64 = 1 << 40;
 
 /// The sum of each counter over the endpoints of a scenario, in the order of [`Counter::ALL`].
 pub type Totals = [u64; Counter::ALL.len()];
@@ -58,7 +61,7 @@ struct Scenario {
 impl Scenario {
     fn new(seed: u64, verbose: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let settings = Settings::random(&mut rng);
+        let settings = Settings::random(seed >= FIRST_XRC_SEED, &mut rng);
         let mut world = settings.world(&mut rng);
         let some = rng.u64(..);
         SHORTAGES.set(pick(&mut rng, &[0, 0, 0, some, u64::MAX]));
@@ -110,7 +113,7 @@ impl Scenario {
     /// Writes the programs of connections that `reset` will end, for the memory as it is now.
     fn write_programs(&mut self, reset: Option<Reset>) {
         let Settings { config, ending, .. } = self.settings;
-        let reliable = config.service == Service::Reliable;
+        let reliable = config.service.is_reliable();
         let lossless = self.loses_nothing();
         let licence = Licence {
             unreliable: !reliable && !lossless,
@@ -126,6 +129,7 @@ impl Scenario {
                 let mut workload =
                     Workload::new(index, &config, &peer.host.memory, reads_are_ordered);
                 let most = match reset {
+                    _ if own.qp.attributes().role == Role::Target => 0,
                     None => pick(rng, &[0, 8, 30, 30, 30, 60, 60, 200]),
                     Some(_) => pick(rng, &[1, 8, 30]),
                 };
@@ -165,7 +169,7 @@ impl Scenario {
     /// Runs until the reset is due, or else until nothing more happens.
     fn run_programs(&mut self) {
         let indices = 0..self.programs.len();
-        if self.settings.config.service != Service::Reliable {
+        if !self.settings.config.service.is_reliable() {
             // Nothing makes an unreliable message wait for its receive.
             indices
                 .clone()

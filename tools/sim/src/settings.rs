@@ -52,10 +52,13 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn random(rng: &mut Rng) -> Self {
+    pub(crate) fn random(is_xrc: bool, rng: &mut Rng) -> Self {
         let network = random_network(rng);
         let mut config = random_config(&network, rng);
-        let reliable = config.service == Service::Reliable;
+        if is_xrc {
+            config.service = Service::Extended;
+        }
+        let reliable = config.service.is_reliable();
         let ending = match rng.u8(..16) {
             0 if reliable => Ending::BadRequest,
             1 if reliable => Ending::CutForGood,
@@ -67,7 +70,7 @@ impl Settings {
         } else if ending != Ending::Success {
             config.attributes.timeout = 14;
         }
-        let strict = (reliable && rng.u8(..5) < 2).then(|| {
+        let strict = (reliable && !is_xrc && rng.u8(..5) < 2).then(|| {
             let quirks = Quirks {
                 acks_whole_messages: rng.u8(..3) == 0,
                 ignores_short_repeats: rng.u8(..3) == 0,
@@ -107,7 +110,7 @@ impl Settings {
         let mut world = World::new(pairs, &self.config, self.network.clone(), rng.u64(..));
         // With neither a timeout nor a probe, a loss is rightly waited out for ever.
         world.spares_first_round_trip =
-            self.config.service == Service::Reliable && self.config.attributes.timeout == 0;
+            self.config.service.is_reliable() && self.config.attributes.timeout == 0;
         world.budget = pick(rng, &[1, 3, 64, 64]);
         world.cpu = Cpu {
             per_run: MICROSECOND,

@@ -6,12 +6,14 @@
 
 use crate::{
     endpoint::{number, Config, QKEY},
-    host::{apply, Effects, DISPOSABLE_KEYS, RKEY, ROUTE_HEADER},
+    host::{apply, rkey_in, Effects, DISPOSABLE_KEYS, RKEY, ROUTE_HEADER, SRQS},
+    settings::pick,
 };
 use fastrand::Rng;
 use protocol::transport::{
     Atomic, Extra, Flush, Operation, ReceiveCompletion, Remote, SendWqe, Service, Status,
 };
+use protocol::wire::Srqn;
 use std::ops::Range;
 
 /// What the peer may reach. It is small, so that requests overlap.
@@ -22,12 +24,14 @@ pub(crate) const SOURCE: Range<usize> = EXPOSED.end..2 * EXPOSED.end;
 
 /// A message that consumes a receive.
 pub(crate) struct Delivery {
+    pub(crate) srq: Srqn,
     pub(crate) completion: ReceiveCompletion,
     pub(crate) bytes: Vec<u8>,
 }
 
 pub(crate) struct Step {
     pub(crate) request: SendWqe,
+    pub(crate) srq: Srqn,
     /// Where its payload comes from, if it has one.
     pub(crate) source: usize,
     /// What it must leave in its own buffer.
@@ -48,6 +52,8 @@ pub(crate) struct Workload {
     reading: Vec<Range<usize>>,
     /// A READ sees the memory as it was, even if a later request changes it with no fence.
     reads_are_ordered: bool,
+    /// The SRQ of the request that is being added.
+    srq: Srqn,
     index: usize,
     config: Config,
 }
@@ -66,6 +72,7 @@ impl Workload {
             effects: Effects::default(),
             reading: Vec::new(),
             reads_are_ordered,
+            srq: Srqn::default(),
             index,
             config: *config,
         }
@@ -83,6 +90,7 @@ impl Workload {
 
     /// Adds a request that succeeds.
     pub(crate) fn add(&mut self, memory: &[u8], rng: &mut Rng) {
+        self.choose_srq(rng);
         let mut request = self.choose(rng);
         let length = request.length as usize;
         let source = rng.usize(SOURCE.start..=SOURCE.end - length);
@@ -135,6 +143,7 @@ impl Workload {
         }
         self.steps.push(Step {
             request,
+            srq: self.srq,
             source,
             result,
             effects: self.effects,
@@ -144,11 +153,24 @@ impl Workload {
 
     /// Adds a request that fails a reliable connection. Those after it only change the model.
     pub(crate) fn add_failure(&mut self, rng: &mut Rng) {
+        self.choose_srq(rng);
+        let is_xrc = self.config.service == Service::Extended;
+        // For XRC it is right in the PD of another SRQ.
+        let other = SRQS.into_iter().find(|&other| is_xrc && other != self.srq);
         let wrong = Remote {
-            rkey: RKEY + 1,
+            rkey: other.map_or(RKEY + 1, rkey_in),
             address: 0,
         };
-        let (operation, status) = match rng.u8(..6) {
+        let (operation, status) = match rng.u8(..if is_xrc { 9 } else { 6 }) {
+            6.. => {
+                self.srq = Srqn::new(2);
+                let operations = [
+                    Operation::Send(Extra::None),
+                    Operation::Write(wrong, None),
+                    Operation::Read(wrong),
+                ];
+                (pick(rng, &operations), Status::RemoteInvalidRequest)
+            }
             0 => (Operation::Write(wrong, None), Status::RemoteAccess),
             1 => (Operation::Read(wrong), Status::RemoteAccess),
             2 => (
@@ -164,6 +186,7 @@ impl Workload {
         };
         self.steps.push(Step {
             request: crate::endpoint::request(operation, 8),
+            srq: self.srq,
             source: SOURCE.start,
             result: None,
             effects: self.effects,
@@ -176,6 +199,7 @@ impl Workload {
         let datagram = self.config.service == Service::Datagram;
         self.effects.receives += 1;
         self.deliveries.push(Delivery {
+            srq: self.srq,
             completion: ReceiveCompletion {
                 status: Status::Success,
                 length: request.length.max(bytes.len() as u32),
@@ -186,6 +210,12 @@ impl Workload {
             },
             bytes,
         });
+    }
+
+    fn choose_srq(&mut self, rng: &mut Rng) {
+        if self.config.service == Service::Extended {
+            self.srq = pick(rng, &SRQS);
+        }
     }
 
     fn choose(&self, rng: &mut Rng) -> SendWqe {
@@ -199,7 +229,7 @@ impl Workload {
             _ => rng.usize(1..=64),
         };
         let at = |address: usize| Remote {
-            rkey: RKEY,
+            rkey: rkey_in(self.srq),
             address: address as u64,
         };
         let range = at(rng.usize(..=EXPOSED.len() - length));
@@ -209,7 +239,7 @@ impl Workload {
         let choices = match self.config.service {
             Service::Datagram => 0..1,
             Service::Unreliable => 1..8,
-            Service::Reliable => 1..17,
+            Service::Reliable | Service::Extended => 1..17,
         };
         let operation = match rng.u8(choices) {
             0 => Operation::Datagram {

@@ -12,7 +12,7 @@ use crate::{
 };
 use fastrand::Rng;
 use protocol::{
-    transport::{Instant, Progress, Service, Stalled},
+    transport::{Instant, Progress, Stalled},
     wire::{Header, Packet, Psn, Template},
 };
 use std::{
@@ -116,7 +116,7 @@ impl World {
             flights: BinaryHeap::new(),
             serial: 0,
             busy_until: [0; 2],
-            reliable: config.service == Service::Reliable,
+            reliable: config.service.is_reliable(),
             rng,
         }
     }

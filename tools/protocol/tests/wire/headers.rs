@@ -4,7 +4,8 @@
 
 use crate::{hex, random_bytes};
 use protocol::wire::{
-    pad_len, peek_destination, Header, NakCode, Opcode, Packet, ParseError, Psn, Qpn, Syndrome,
+    pad_len, peek_destination, Header, NakCode, Opcode, Packet, ParseError, Psn, Qpn, Srqn,
+    Syndrome,
 };
 
 fn header(opcode: u8) -> Header {
@@ -165,14 +166,51 @@ fn congestion_notification() {
 }
 
 #[test]
+fn the_xrceth_comes_first_in_every_xrc_request() {
+    let srq = Srqn::new(0xd1_d2d3);
+    let write = Header {
+        srq,
+        trailer: [9, 8, 7, 6],
+        ..with_reth(0xab)
+    };
+    let literal = "ab 60 ffff 000a0b0c 00010203 00d1d2d3 1122334455667788 a1a2a3a4 00000008 \
+                   09080706 61620000";
+    both_ways(write, b"ab", literal);
+    let middle = Header {
+        srq,
+        ..header(0xa1)
+    };
+    both_ways(
+        middle,
+        b"abcd",
+        "a1 40 ffff 000a0b0c 00010203 00d1d2d3 61626364",
+    );
+}
+
+#[test]
+fn an_xrc_response_has_none_and_one_more_nak() {
+    let header = Header {
+        syndrome: Syndrome::Refused(NakCode::InvalidSrq),
+        ..header(0xb1)
+    };
+    both_ways(header, b"", "b1 40 ffff 000a0b0c 00010203 64000000");
+}
+
+#[test]
 fn exactly_these_opcodes_exist_with_these_sizes() {
     let connected = [12, 12, 12, 16, 12, 16, 28, 12, 12, 16, 28, 32];
     let reliable = [28, 16, 12, 16, 16, 16, 24, 40, 40];
     let mut expected: Vec<(u8, usize)> = (0x00..).zip(connected).collect();
     expected.extend((0x0c..).zip(reliable));
     expected.extend([(0x16, 16), (0x17, 16), (0x1c, 32), (0x1d, 28)]);
+    let xrceth = |byte| if (0x0d..=0x12).contains(&byte) { 0 } else { 4 };
+    let extended = expected
+        .iter()
+        .map(|&(byte, size)| (0xa0 | byte, size + xrceth(byte)));
+    let extended: Vec<_> = extended.collect();
     expected.extend((0x20..).zip(connected));
     expected.extend([(0x64, 20), (0x65, 24), (0x81, 28)]);
+    expected.extend(extended);
 
     let known = (0..=255).filter(|&byte| Opcode::from_byte(byte).is_some());
     let found: Vec<_> = known

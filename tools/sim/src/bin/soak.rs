@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `soak [COUNT] [FIRST_SEED]` runs random scenarios. With a count of 1 it prints every packet.
+//!
+//! The seeds from 1099511627776 on, which is 2^40, are those of XRC.
 
 use protocol::transport::Counter;
 use sim::scenario;

@@ -8,7 +8,7 @@ use protocol::{
         Payload, Queues, ReceiveCompletion, Right, SendCompletion, SendWqe, Status, Stream, Target,
         TransmitError,
     },
-    wire::{Header, Mtu, Packet, Payloads, Psn},
+    wire::{Header, Mtu, Packet, Payloads, Psn, Srqn},
 };
 use std::collections::BTreeMap;
 
@@ -65,6 +65,14 @@ impl Queues for StreamHost {
 
     fn fetch_send(&mut self, _: usize) -> Option<SendWqe> {
         self.request
+    }
+
+    fn remote_srq(&self, _: usize) -> Srqn {
+        unreachable!("the links carry RC")
+    }
+
+    fn select_srq(&mut self, _: Srqn) -> Result<(), Denied> {
+        unreachable!("the links carry RC")
     }
 
     fn complete_send(&mut self, _: usize, completion: SendCompletion) {

@@ -113,7 +113,7 @@ impl Requester {
             Syndrome::NotReady(timer) => self.wait_for_receive(timer, now, host),
             Syndrome::Refused(code) => {
                 let status = match code {
-                    NakCode::InvalidRequest => Status::RemoteInvalidRequest,
+                    NakCode::InvalidRequest | NakCode::InvalidSrq => Status::RemoteInvalidRequest,
                     NakCode::Access => Status::RemoteAccess,
                     NakCode::Operation => Status::RemoteOperation,
                 };

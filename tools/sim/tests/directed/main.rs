@@ -14,6 +14,7 @@ mod recovery;
 mod states;
 mod unreliable;
 mod verbs;
+mod xrc;
 
 use protocol::{
     transport::{Extra, Operation, Remote, Service, Status},
