@@ -30,6 +30,7 @@ struct rxe_parameters {
 	u32 max_qp_rd_atom;
 	u32 max_sge;
 	u32 max_inline_data;
+	u32 max_dm_size;
 	u32 strict_delay_us;
 	bool batching;
 	bool nic_segmentation;

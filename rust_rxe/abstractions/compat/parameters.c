@@ -22,6 +22,7 @@ static struct rxe_parameters values = {
 	.max_qp_rd_atom = 128,
 	.max_sge = 32,
 	.max_inline_data = 512,
+	.max_dm_size = 16777216,
 	.strict_delay_us = 1000,
 	.batching = true,
 	.nic_segmentation = false,
@@ -81,6 +82,7 @@ LIMIT(max_cqe, "Entries in a completion queue (default and most: 4194303)");
 LIMIT(max_qp_rd_atom, "Outstanding reads and atomics per queue pair (default and most: 128)");
 LIMIT(max_sge, "Scatter/gather entries per request (default and most: 32)");
 LIMIT(max_inline_data, "Bytes of inline data per request (default and most: 512)");
+LIMIT(max_dm_size, "Bytes of device memory per device (default: 16777216, most: 1073741824)");
 LIMIT(strict_delay_us, "How late the strict mode begins a request (default: 1000, most: 1000000)");
 SWITCH(batching, "Send batches, with UDP checksums; off sends single frames with none (default: on)");
 SWITCH(nic_segmentation, "Let a NIC cut batches; it must number IPv4 ids consecutively (default: off)");

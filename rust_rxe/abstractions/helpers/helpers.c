@@ -23,6 +23,7 @@ MODULE_VERSION(__stringify(RXE_CONST_VERSION_MAJOR) "." __stringify(RXE_CONST_VE
 
 #include "core.c"
 #include "debugfs.c"
+#include "dma_buf.c"
 #include "memory.c"
 #include "methods.c"
 #include "netdev.c"

@@ -6,12 +6,17 @@
 #define UVERBS_MODULE_NAME rxe
 #include <rdma/uverbs_named_ioctl.h>
 
-/* The two before it are the driver data, which the core may yet add. */
-enum { RXE_CONST_REPLY_ATTRIBUTE = UVERBS_ID_DRIVER_NS_WITH_UHW };
+/* The two before these are the driver data, which the core may yet add. */
+enum {
+	RXE_CONST_REPLY_ATTRIBUTE = UVERBS_ID_DRIVER_NS_WITH_UHW,
+	RXE_CONST_MEMORY_ATTRIBUTE,
+};
 
 #define REPLY UVERBS_ATTR_PTR_OUT(RXE_CONST_REPLY_ATTRIBUTE, UVERBS_ATTR_MIN_SIZE(0), UA_OPTIONAL)
 
-ADD_UVERBS_ATTRIBUTES_SIMPLE(query_context, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, REPLY);
+ADD_UVERBS_ATTRIBUTES_SIMPLE(query_context, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, REPLY,
+			     UVERBS_ATTR_IDR(RXE_CONST_MEMORY_ATTRIBUTE, UVERBS_OBJECT_DM,
+					     UVERBS_ACCESS_READ, UA_OPTIONAL));
 ADD_UVERBS_ATTRIBUTES_SIMPLE(alloc_dm, UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, REPLY);
 
 HELPER(const struct uapi_definition *, added_attributes, void)
@@ -23,4 +28,9 @@ HELPER(const struct uapi_definition *, added_attributes, void)
 	};
 
 	return added;
+}
+
+HELPER(void *, uverbs_attr_get_obj, const struct uverbs_attr_bundle *bundle, u16 attribute)
+{
+	return uverbs_attr_get_obj(bundle, attribute);
 }

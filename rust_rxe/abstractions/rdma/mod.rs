@@ -30,6 +30,8 @@ mod device;
 
 mod umem;
 
+mod dma_buf;
+
 pub(crate) mod consumer;
 
 mod events;
@@ -46,6 +48,7 @@ pub(crate) use access::*;
 pub(crate) use address::*;
 pub(crate) use attributes::*;
 pub(crate) use device::*;
+pub(crate) use dma_buf::*;
 pub(crate) use events::*;
 pub(crate) use link::*;
 pub(crate) use provider::*;

@@ -110,6 +110,8 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
     type Mr: MemoryRegion<Self>;
     /// A memory window.
     type Mw: MemoryWindow<Self>;
+    /// Memory of the device.
+    type Dm: DeviceMemory<Self>;
     /// Kept for as long as a GID is in the table. It may be dropped under the RTNL lock.
     type Gid: Send + Sync;
 
@@ -316,12 +318,23 @@ pub(crate) enum Advice {
 
 /// A process's request to register memory.
 pub(crate) struct UserRegion {
-    /// Where the memory is in the process.
+    /// Where the memory is in the process, the dma-buf or the device memory.
     pub(crate) start: u64,
     pub(crate) length: u64,
     /// The address by which requests will name its first byte.
     pub(crate) address: u64,
     pub(crate) access: Access,
+}
+
+/// A process's request to register a region again.
+pub(crate) struct RegionChanges {
+    /// Where other memory for it is in the process.
+    pub(crate) start: Option<u64>,
+    /// Its length from now on.
+    pub(crate) length: u64,
+    /// The address by which requests will name its first byte.
+    pub(crate) address: u64,
+    pub(crate) access: Option<Access>,
 }
 
 /// A memory region.
@@ -332,6 +345,28 @@ pub(crate) trait MemoryRegion<P: Provider>: Send + Sync + Sized {
 
     /// Registers memory of the current process.
     fn for_user(pd: &P::Pd, request: &UserRegion, device: &Device) -> Result<Self>;
+
+    /// Registers a part of the dma-buf that the current process has as `descriptor`.
+    fn for_dma_buf(
+        context: &P::Context,
+        pd: &P::Pd,
+        request: &UserRegion,
+        descriptor: i32,
+        device: &Device,
+    ) -> Result<Self>;
+
+    /// Registers a part of `memory`. The core has checked that it is one, and zero-based.
+    fn for_device_memory(pd: &P::Pd, request: &UserRegion, memory: &P::Dm) -> Result<Self>;
+
+    /// Moves it to `pd`, which may be its own, and makes `changes`, or else changes nothing. Its
+    /// key stays. No other verb on it is in progress.
+    fn reregister(
+        &self,
+        context: &P::Context,
+        pd: &P::Pd,
+        changes: &RegionChanges,
+        device: &Device,
+    ) -> Result;
 
     /// Its local and remote key. The upper 24 bits must be its own, and not zero.
     fn key(&self) -> u32;
@@ -348,6 +383,15 @@ pub(crate) trait MemoryRegion<P: Provider>: Send + Sync + Sized {
     fn advise(_pd: &P::Pd, _advice: Advice, _key: u32, _address: u64, _length: u32) -> Result {
         Err(EOPNOTSUPP.into())
     }
+}
+
+/// Memory of the device. The core keeps it while a region lies in it.
+pub(crate) trait DeviceMemory<P: Provider>: Send + Sync + Sized {
+    /// Allocates `length` bytes, aligned to two to the power of `log_alignment`.
+    fn new(device: &Arc<P>, context: &P::Context, length: u64, log_alignment: u32) -> Result<Self>;
+
+    /// Tells a process how to reach it.
+    fn describe(&self, reply: Reply<'_>) -> Result;
 }
 
 /// A memory window.

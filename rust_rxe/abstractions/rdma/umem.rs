@@ -86,6 +86,11 @@ impl Pinned {
         Ok(this)
     }
 
+    /// Whether the pages were pinned for writing.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
     /// The memory from `offset` to the end of its page.
     #[inline]
     pub(crate) fn at(&self, offset: usize) -> Option<Span<'_>> {

@@ -120,6 +120,8 @@ pub(crate) struct Reply<'a> {
 impl Reply<'_> {
     /// The attribute in which a process passes the room.
     pub(crate) const ATTRIBUTE: usize = bindings::RXE_CONST_REPLY_ATTRIBUTE as usize;
+    /// The attribute in which it names device memory, to have that described instead of its context.
+    pub(crate) const MEMORY_ATTRIBUTE: usize = bindings::RXE_CONST_MEMORY_ATTRIBUTE as usize;
 
     /// # Safety
     ///

@@ -110,6 +110,10 @@ pub(super) const VERBS: Names<Verb> = Names {
         ("alloc_mr", Verb::AllocMr),
         ("advise_mr", Verb::AdviseMr),
         ("alloc_mw", Verb::AllocMw),
+        ("rereg_mr", Verb::ReregMr),
+        ("reg_dmabuf_mr", Verb::RegDmabufMr),
+        ("alloc_dm", Verb::AllocDm),
+        ("reg_dm_mr", Verb::RegDmMr),
     ],
 };
 

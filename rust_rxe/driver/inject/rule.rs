@@ -69,6 +69,10 @@ pub(crate) enum Verb {
     AllocMr,
     AdviseMr,
     AllocMw,
+    ReregMr,
+    RegDmabufMr,
+    AllocDm,
+    RegDmMr,
 }
 
 /// What a rule does.

@@ -66,6 +66,14 @@ impl Opened<'_> {
                 let outcome = mirror.with_page(address, self.write, action);
                 outcome.ok_or(Miss::Absent(address))
             }
+            Backing::DmaBuf(buffer, start) => {
+                let span = buffer.at(start.saturating_add(offset));
+                span.map(action).ok_or(Miss::Denied)
+            }
+            Backing::Device(memory, start) => {
+                let span = memory.at(start.saturating_add(offset));
+                span.map(action).ok_or(Miss::Denied)
+            }
         }
     }
 
@@ -178,6 +186,7 @@ impl Accessor {
         let addresses = absent..start.saturating_add(offset).saturating_add(wanted);
         let fault = Fault {
             region: region.clone(),
+            generation: state.generation,
             addresses,
             write,
         };

@@ -12,6 +12,8 @@ use kernel::page::PAGE_SIZE;
 #[derive(Clone)]
 pub(crate) struct Fault {
     pub(super) region: Arc<Mr>,
+    /// That of the region's backing. How a fault ends says nothing about a later one.
+    pub(super) generation: u32,
     /// From the absent byte to the end of the buffer or message, in the process's addresses.
     pub(super) addresses: Range<usize>,
     pub(super) write: bool,
@@ -20,7 +22,7 @@ pub(crate) struct Fault {
 impl Fault {
     /// Brings the pages in, or says why the access is not worth another try. Sleeps.
     pub(crate) fn resolve(&self) -> Result<(), MemoryError> {
-        let Some(mirror) = self.region.mirror() else {
+        let Some(mirror) = self.region.mirror(self.generation) else {
             return Ok(());
         };
         let first = self.addresses.start..self.addresses.start.saturating_add(1);
@@ -35,6 +37,7 @@ impl Fault {
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.region, &other.region)
+            && self.generation == other.generation
             && self.write == other.write
             && self.addresses.start / PAGE_SIZE == other.addresses.start / PAGE_SIZE
     }

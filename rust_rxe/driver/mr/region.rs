@@ -7,7 +7,10 @@ use super::{
     PdId, //
 };
 use crate::abstractions::{
-    memory::OnDemand,
+    memory::{
+        OnDemand,
+        Shared, //
+    },
     rdma::{
         consumer::{
             FastPages,
@@ -15,6 +18,7 @@ use crate::abstractions::{
         },
         Access,
         Advice,
+        DmaBuf,
         Pinned, //
     }, //
 };
@@ -59,6 +63,21 @@ pub(crate) enum Backing {
     /// A mirror, and the address in the process of the region's first byte.
     OnDemand(Arc<OnDemand>, usize),
     Fast(Arc<FastPages>),
+    /// A buffer, and the offset in it of the region's first byte.
+    DmaBuf(DmaBuf, usize),
+    /// Device memory, and the offset in it of the region's first byte.
+    Device(Arc<Shared>, usize),
+}
+
+impl Backing {
+    /// Whether a region of a process's memory can keep it, and have `access`.
+    fn check_kept(&self, access: Access) -> Result {
+        let is_on_demand = matches!(self, Self::OnDemand(..));
+        ensure(is_on_demand == access.contains(Access::ON_DEMAND), EINVAL)?;
+        let is_read_only = matches!(self, Self::Pinned(pages) if !pages.is_writable());
+        let may_write = access.intersects(Access::ANY_WRITE | Access::MW_BIND);
+        ensure(!(is_read_only && may_write), EACCES)
+    }
 }
 
 pub(super) struct State {
@@ -67,6 +86,8 @@ pub(super) struct State {
     /// `None` while the key is invalid.
     pub(super) grant: Option<Grant>,
     pub(super) backing: Backing,
+    /// How often `backing` has been replaced.
+    pub(super) generation: u32,
 }
 
 impl State {
@@ -98,7 +119,7 @@ impl Mr {
         let region = pin_init!(Self {
             is_gone: AtomicFlag::new(false),
             windows: Atomic::new(0),
-            state <- new_rwlock_bh!(State { pd, key, grant, backing }),
+            state <- new_rwlock_bh!(State { pd, key, grant, backing, generation: 0 }),
         });
         Arc::pin_init(region, GFP_KERNEL_ACCOUNT)
     }
@@ -131,10 +152,42 @@ impl Mr {
         Ok(())
     }
 
-    /// The mirror of a region that is paged on demand. Dropping it may sleep.
-    pub(super) fn mirror(&self) -> Option<Arc<OnDemand>> {
-        match &self.state.read().backing {
-            Backing::OnDemand(mirror, _) => Some(mirror.clone()),
+    /// Its rights, if it is of a process's own memory.
+    pub(crate) fn user_access(&self) -> Option<Access> {
+        let state = self.state.read();
+        let is_user = matches!(state.backing, Backing::Pinned(_) | Backing::OnDemand(..));
+        state.grant.filter(|_| is_user).map(|grant| grant.access)
+    }
+
+    /// Gives it another PD and grant, and `backing` if there is one, all between two accesses. If
+    /// it cannot, as while a window is bound, nothing changes. Sleeps.
+    pub(crate) fn reregister(
+        &self,
+        pd: PdId,
+        grant: Grant,
+        mut backing: Option<Backing>,
+    ) -> Result {
+        let mut state = self.state.write();
+        ensure(self.windows.load(Relaxed) == 0, EBUSY)?;
+        match &mut backing {
+            Some(backing) => {
+                mem::swap(backing, &mut state.backing);
+                state.generation = state.generation.wrapping_add(1);
+            }
+            None => state.backing.check_kept(grant.access)?,
+        }
+        (state.pd, state.grant) = (pd, Some(grant));
+        // Releasing memory sleeps. On every path the guard goes before the argument.
+        drop(state);
+        Ok(())
+    }
+
+    /// The mirror of a region that is paged on demand, unless it has had another backing since
+    /// `generation`. Dropping it may sleep.
+    pub(super) fn mirror(&self, generation: u32) -> Option<Arc<OnDemand>> {
+        let state = self.state.read();
+        match &state.backing {
+            Backing::OnDemand(mirror, _) if state.generation == generation => Some(mirror.clone()),
             _ => None,
         }
     }

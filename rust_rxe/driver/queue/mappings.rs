@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rings that a process may map through its handle on a device.
+//! The rings and device memory that a process may map through its handle on a device.
 
 use crate::abstractions::memory::{
     MappingRequest,
@@ -21,7 +21,7 @@ pub(crate) struct Mappings(Arc<SpinLockBh<Offers>>);
 
 impl Mappings {
     /// Lets the process map `memory`.
-    pub(super) fn offer(&self, memory: Arc<Shared>) -> Result<Offer> {
+    pub(crate) fn offer(&self, memory: Arc<Shared>) -> Result<Offer> {
         let node = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
         let mut offers = self.0.lock();
         // Only the first page of a mapping is looked up, so ranges may overlap.
@@ -44,14 +44,14 @@ impl Mappings {
 }
 
 /// Memory that a process may map, until this is dropped.
-pub(super) struct Offer {
+pub(crate) struct Offer {
     offers: Arc<SpinLockBh<Offers>>,
     offset: u64,
 }
 
 impl Offer {
     /// The offset to give to `mmap`.
-    pub(super) fn offset(&self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         self.offset
     }
 }

@@ -13,7 +13,10 @@ mod send;
 pub(crate) use addresses::AddressBook;
 pub(crate) use buffers::Sges;
 pub(crate) use cq::Cq;
-pub(crate) use mappings::Mappings;
+pub(crate) use mappings::{
+    Mappings,
+    Offer, //
+};
 pub(crate) use receive::{
     ReceiveQueue,
     ReceiveRing,

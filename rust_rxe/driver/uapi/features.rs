@@ -13,9 +13,14 @@
 ///
 /// For `UVERBS_METHOD_QUERY_CONTEXT` the reply is the granted [`Features`]. That method fails with
 /// `EOPNOTSUPP` if there are none. For `UVERBS_METHOD_DM_ALLOC` it is a
-/// [`Mapping`](super::layout::Mapping) of the memory, which begins at its first byte.
+/// [`Mapping`](super::layout::Mapping) of the memory, whose size is the length that was asked for.
 #[allow(dead_code, reason = "the module only checks it against its own")]
 pub(crate) const REPLY_ATTRIBUTE: u16 = 0x1002;
+
+/// An attribute of `UVERBS_METHOD_QUERY_CONTEXT` that holds the handle of device memory, to import
+/// it. The reply is then the one that its allocation had.
+#[allow(dead_code, reason = "the module only checks it against its own")]
+pub(crate) const MEMORY_ATTRIBUTE: u16 = 0x1003;
 
 /// A set of features. The values are ABI.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,7 +7,10 @@ use crate::abstractions::{
     user_abi::*, //
 };
 use crate::driver::uapi::{
-    features::REPLY_ATTRIBUTE,
+    features::{
+        MEMORY_ATTRIBUTE,
+        REPLY_ATTRIBUTE, //
+    },
     layout::*, //
 };
 use core::mem::offset_of;
@@ -28,6 +31,7 @@ macro_rules! same {
 }
 
 static_assert!(REPLY_ATTRIBUTE as usize == Reply::ATTRIBUTE);
+static_assert!(MEMORY_ATTRIBUTE as usize == Reply::MEMORY_ATTRIBUTE);
 
 same!(RingHeader = rxe_queue_buf: log2_elem_size, index_mask, producer_index, consumer_index);
 same!(Mapping = mminfo: offset, size);

@@ -21,7 +21,9 @@ use crate::driver::{
 
 /// What this module can grant.
 const OFFERED: &[Features] = &[
-    // One on each line.
+    Features::REREGISTRATION,
+    Features::DMA_BUF,
+    Features::DEVICE_MEMORY, //
 ];
 
 pub(crate) struct ContextObject {
@@ -31,7 +33,6 @@ pub(crate) struct ContextObject {
 
 impl ContextObject {
     /// Refuses a verb whose feature was not granted, as a device without that verb does.
-    #[allow(dead_code, reason = "no feature is granted yet")]
     pub(super) fn require(&self, feature: Features) -> Result {
         ensure(self.features.has(feature), EOPNOTSUPP.into())
     }
@@ -58,8 +59,12 @@ impl rdma::Context<Device> for ContextObject {
         reply.send(&self.features.0.to_ne_bytes())
     }
 
-    fn extensions(&self, _device: &Device) -> Extensions {
-        Extensions::default()
+    fn extensions(&self, device: &Device) -> Extensions {
+        let mut extensions = Extensions::default();
+        if self.features.has(Features::DEVICE_MEMORY) {
+            extensions.max_dm_size = device.stack.settings.max_dm_size.into();
+        }
+        extensions
     }
 
     fn map(&self, request: MappingRequest<'_>) -> Result {

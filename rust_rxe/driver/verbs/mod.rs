@@ -7,6 +7,7 @@ mod cards;
 mod context;
 mod cq;
 mod device;
+mod dm;
 mod module;
 mod mr;
 mod pd;

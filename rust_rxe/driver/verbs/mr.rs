@@ -3,7 +3,9 @@
 //! The verbs of memory regions and windows.
 
 use super::{
+    context::ContextObject,
     device::Device,
+    dm::DmObject,
     pd::PdObject, //
 };
 use crate::abstractions::{
@@ -13,7 +15,9 @@ use crate::abstractions::{
         consumer::FastPages,
         Access,
         Advice,
+        DmaBuf,
         Pinned,
+        RegionChanges,
         UserRegion, //
     }, //
 };
@@ -29,7 +33,8 @@ use crate::driver::{
     },
     observe::Tally,
     prelude::*,
-    table::Share, //
+    table::Share,
+    uapi::features::Features, //
 };
 use crate::transport::Counter;
 
@@ -62,6 +67,27 @@ fn mirror(device: &Device, start: usize, length: usize) -> Result<Backing> {
     Arc::pin_init(mirror, GFP_KERNEL_ACCOUNT).map(|mirror| Backing::OnDemand(mirror, start))
 }
 
+/// Pins or mirrors memory of the current process.
+fn user_memory(
+    device: &Device,
+    core: &rdma::Device,
+    start: u64,
+    length: u64,
+    access: Access,
+) -> Result<Backing> {
+    let start = usize::try_from(start).map_err(|_| EINVAL)?;
+    let length = usize::try_from(length).map_err(|_| EINVAL)?;
+    if access.contains(Access::ON_DEMAND) {
+        mirror(device, start, length)
+    } else {
+        Pinned::new(core, start, length, access).map(Backing::Pinned)
+    }
+}
+
+fn grant_for(request: &UserRegion) -> Grant {
+    Grant::new(request.address, request.length, request.access)
+}
+
 #[vtable]
 impl rdma::MemoryRegion<Device> for MrObject {
     fn for_dma(pd: &PdObject, access: Access) -> Result<Self> {
@@ -80,16 +106,60 @@ impl rdma::MemoryRegion<Device> for MrObject {
         pd.device.admit(Verb::RegMr)?;
         let access = request.access;
         ensure(!access.contains(Access::FLUSH_PERSISTENT), EOPNOTSUPP)?;
-        let start = usize::try_from(request.start).map_err(|_| EINVAL)?;
-        let length = usize::try_from(request.length).map_err(|_| EINVAL)?;
-        let grant = Grant::new(request.address, request.length, access);
-        Self::new(pd, Some(grant), || {
-            if access.contains(Access::ON_DEMAND) {
-                mirror(&pd.device, start, length)
-            } else {
-                Pinned::new(core, start, length, access).map(Backing::Pinned)
-            }
+        Self::new(pd, Some(grant_for(request)), || {
+            user_memory(&pd.device, core, request.start, request.length, access)
         })
+    }
+
+    fn for_dma_buf(
+        context: &ContextObject,
+        pd: &PdObject,
+        request: &UserRegion,
+        descriptor: i32,
+        core: &rdma::Device,
+    ) -> Result<Self> {
+        context.require(Features::DMA_BUF)?;
+        pd.device.admit(Verb::RegDmabufMr)?;
+        let end = request.start.checked_add(request.length).ok_or(EINVAL)?;
+        ensure(request.length > 0, EINVAL)?;
+        Self::new(pd, Some(grant_for(request)), || {
+            let writable = request.access.intersects(Access::ANY_WRITE);
+            let buffer = DmaBuf::new(core, descriptor, writable).inspect_err(|&error| {
+                if error == EOPNOTSUPP.into() {
+                    pd.device.reporter().log(format_args!(
+                        "refused a dma-buf: it is not system memory that can be mapped in place"
+                    ));
+                }
+            })?;
+            ensure(end <= buffer.size() as u64, EINVAL)?;
+            // CAST: It is less than the buffer's size.
+            Ok(Backing::DmaBuf(buffer, request.start as usize))
+        })
+    }
+
+    fn for_device_memory(pd: &PdObject, request: &UserRegion, dm: &DmObject) -> Result<Self> {
+        pd.device.admit(Verb::RegDmMr)?;
+        ensure(!request.access.contains(Access::ON_DEMAND), EINVAL)?;
+        let start = usize::try_from(request.start).map_err(|_| EINVAL)?;
+        let back = || Ok(Backing::Device(dm.memory.clone(), start));
+        Self::new(pd, Some(grant_for(request)), back)
+    }
+
+    fn reregister(
+        &self,
+        context: &ContextObject,
+        pd: &PdObject,
+        changes: &RegionChanges,
+        core: &rdma::Device,
+    ) -> Result {
+        context.require(Features::REREGISTRATION)?;
+        pd.device.admit(Verb::ReregMr)?;
+        let before = self.mr.user_access().ok_or(EOPNOTSUPP)?;
+        let (access, length) = (changes.access.unwrap_or(before), changes.length);
+        let back = |start| user_memory(&pd.device, core, start, length, access);
+        let backing = changes.start.map(back).transpose()?;
+        let grant = Grant::new(changes.address, length, access);
+        self.mr.reregister(pd.id, grant, backing)
     }
 
     fn for_fast_registration(pd: &PdObject, pages: Arc<FastPages>) -> Result<Self> {

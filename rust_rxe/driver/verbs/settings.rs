@@ -21,6 +21,8 @@ const MAX_READS: u32 = 128;
 pub(super) const MAX_FAST_PAGES: u32 = 512;
 /// The largest GID table. The core makes three sysfs files for each entry, in each namespace.
 const MAX_GIDS: u32 = 1024;
+/// The most bytes of device memory.
+const MAX_DEVICE_MEMORY: u32 = 1 << 30;
 /// The most multicast groups on a device.
 pub(super) const MAX_GROUPS: u32 = 8192;
 /// The module's parameters. `parameters.c` describes each.
@@ -48,6 +50,7 @@ fn check_ranges(all: &compat::Parameters) -> Result {
         ("max_qp_rd_atom", all.max_qp_rd_atom, 1, MAX_READS),
         ("max_sge", all.max_sge, 1, uapi::MAX_SGES),
         ("max_inline_data", all.max_inline_data, 0, uapi::MAX_INLINE),
+        ("max_dm_size", all.max_dm_size, 0, MAX_DEVICE_MEMORY),
         ("strict_delay_us", all.strict_delay_us, 0, 1_000_000),
     ] {
         if !(least..=most).contains(&value) {

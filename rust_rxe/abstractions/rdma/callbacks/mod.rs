@@ -13,6 +13,7 @@
 pub(in crate::abstractions::rdma) mod allocation;
 mod counters;
 mod cq;
+mod dm;
 mod mr;
 mod objects;
 mod post;
@@ -136,10 +137,16 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
 
         get_dma_mr: Some(mr::get_dma_mr::<P>),
         reg_user_mr: Some(mr::reg_user_mr::<P>),
+        rereg_user_mr: Some(mr::rereg_user_mr::<P>),
+        reg_user_mr_dmabuf: Some(mr::reg_user_mr_dmabuf::<P>),
+        reg_dm_mr: Some(mr::reg_dm_mr::<P>),
         alloc_mr: P::Mr::HAS_FOR_FAST_REGISTRATION.then_some(mr::alloc_mr::<P>),
         map_mr_sg: P::Mr::HAS_FOR_FAST_REGISTRATION.then_some(mr::map_mr_sg::<P>),
         advise_mr: P::Mr::HAS_ADVISE.then_some(mr::advise_mr::<P>),
         dereg_mr: Some(mr::dereg_mr::<P>),
+
+        alloc_dm: Some(dm::alloc_dm::<P>),
+        dealloc_dm: Some(dm::dealloc_dm::<P>),
 
         size_ib_mw: Slot::<bindings::ib_mw, P::Mw>::SIZE,
         alloc_mw: Some(mr::alloc_mw::<P>),

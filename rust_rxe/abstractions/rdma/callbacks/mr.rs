@@ -2,7 +2,10 @@
 
 //! Memory regions and windows.
 
-use super::allocation::private;
+use super::{
+    allocation::private,
+    dm::DmSlot, //
+};
 use crate::abstractions::{
     bindings,
     compat::errno::EOPNOTSUPP,
@@ -20,6 +23,7 @@ use crate::abstractions::{
             MemoryRegion,
             MemoryWindow,
             Provider,
+            RegionChanges,
             UserRegion, //
         },
         slot::Slot,
@@ -27,12 +31,21 @@ use crate::abstractions::{
     },
     to_errno, //
 };
-use core::slice;
-use kernel::prelude::*;
+use core::{
+    ptr::{
+        self,
+        NonNull, //
+    },
+    slice, //
+};
+use kernel::{
+    error::from_err_ptr,
+    prelude::*, //
+};
 
 pub(super) type MrSlot<P> = Slot<bindings::ib_mr, (<P as Provider>::Mr, Option<FastRegion>)>;
 
-/// Regions are the one kind of object that the driver allocates. `create` gives one with its key.
+/// The driver allocates regions itself. `create` gives one with its key.
 fn allocate<P: Provider>(
     create: impl FnOnce() -> Result<(u32, P::Mr, Option<FastRegion>)>,
 ) -> *mut bindings::ib_mr {
@@ -48,6 +61,35 @@ fn allocate<P: Provider>(
         )?)
     });
     boxed.map_or_else(Error::to_ptr, |boxed| KBox::into_raw(boxed).cast())
+}
+
+/// Only some of the core's commands record where a region is, for listings, imports and changes.
+fn allocate_for_user<P: Provider>(
+    request: &UserRegion,
+    create: impl FnOnce() -> Result<P::Mr>,
+) -> *mut bindings::ib_mr {
+    let mr = allocate::<P>(|| {
+        let region = create()?;
+        Ok((checked_key::<P>(&region)?, region, None))
+    });
+    if let Ok(mr) = from_err_ptr(mr) {
+        // SAFETY: The region is new, and the core has not seen it.
+        unsafe { ((*mr).iova, (*mr).length) = (request.address, request.length) };
+    }
+    mr
+}
+
+/// The context in which a process made `pd`.
+///
+/// # Safety
+///
+/// `pd` must be a domain of `P` that is not destroyed during `'a`.
+unsafe fn context_of<'a, P: Provider>(pd: *mut bindings::ib_pd) -> Result<&'a P::Context> {
+    // SAFETY: By the caller's promise. An object keeps its context.
+    unsafe {
+        let object = NonNull::new((*pd).uobject).ok_or(EINVAL)?;
+        Ok(Slot::get((*object.as_ptr()).context))
+    }
 }
 
 /// The key of `region`, unless some tag would turn it into the one that makes addresses pointers.
@@ -95,15 +137,101 @@ pub(super) unsafe extern "C" fn reg_user_mr<P: Provider>(
         address,
         access: Access::from_bits(access as u32),
     };
-    allocate::<P>(|| {
+    allocate_for_user::<P>(&request, || {
         if !dma_handle.is_null() {
             return Err(EOPNOTSUPP.into());
         }
         // SAFETY: By the contract of an operation.
         unsafe { no_udata(udata) }?;
-        let region = P::Mr::for_user(domain, &request, device)?;
-        Ok((checked_key::<P>(&region)?, region, None))
+        P::Mr::for_user(domain, &request, device)
     })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn reg_user_mr_dmabuf<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    start: u64,
+    length: u64,
+    address: u64,
+    descriptor: c_int,
+    access: c_int,
+    dma_handle: *mut bindings::ib_dmah,
+    _: *mut bindings::uverbs_attr_bundle,
+) -> *mut bindings::ib_mr {
+    // SAFETY: By the contract of an operation.
+    let (domain, device) = unsafe { (Slot::get(pd), Device::from_raw((*pd).device)) };
+    let request = UserRegion {
+        start,
+        length,
+        address,
+        access: Access::from_bits(access as u32),
+    };
+    allocate_for_user::<P>(&request, || {
+        if !dma_handle.is_null() {
+            return Err(EOPNOTSUPP.into());
+        }
+        // SAFETY: By the contract of an operation.
+        let context = unsafe { context_of::<P>(pd) }?;
+        P::Mr::for_dma_buf(context, domain, &request, descriptor, device)
+    })
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn reg_dm_mr<P: Provider>(
+    pd: *mut bindings::ib_pd,
+    dm: *mut bindings::ib_dm,
+    part: *mut bindings::ib_dm_mr_attr,
+    _: *mut bindings::uverbs_attr_bundle,
+) -> *mut bindings::ib_mr {
+    // SAFETY: By the contract of an operation.
+    let (pd, memory, part) = unsafe { (Slot::get(pd), DmSlot::<P>::get(dm), &*part) };
+    let request = UserRegion {
+        start: part.offset,
+        length: part.length,
+        address: 0,
+        access: Access::from_bits(part.access_flags),
+    };
+    allocate_for_user::<P>(&request, || P::Mr::for_device_memory(pd, &request, memory))
+}
+
+/// Returns null for success, since the region is changed in place.
+///
+/// # Safety
+///
+/// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn rereg_user_mr<P: Provider>(
+    mr: *mut bindings::ib_mr,
+    flags: c_int,
+    start: u64,
+    length: u64,
+    address: u64,
+    access: c_int,
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> *mut bindings::ib_mr {
+    let has = |flag| flags as u32 & flag != 0;
+    let (start, length, address) = match has(bindings::IB_MR_REREG_TRANS) {
+        true => (Some(start), length, address),
+        // SAFETY: By the contract of an operation. The core keeps these up to date.
+        false => unsafe { (None, (*mr).length, (*mr).iova) },
+    };
+    let changes = RegionChanges {
+        start,
+        length,
+        address,
+        access: has(bindings::IB_MR_REREG_ACCESS).then_some(Access::from_bits(access as u32)),
+    };
+    // SAFETY: By the contract of an operation. `pd` is the region's own unless that is to change.
+    let outcome = unsafe {
+        let (region, device) = (&MrSlot::<P>::get(mr).0, Device::from_raw((*pd).device));
+        let context = no_udata(udata).and_then(|()| context_of::<P>(pd));
+        context.and_then(|context| region.reregister(context, Slot::get(pd), &changes, device))
+    };
+    outcome.map_or_else(Error::to_ptr, |()| ptr::null_mut())
 }
 
 /// # Safety

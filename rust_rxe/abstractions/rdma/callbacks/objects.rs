@@ -2,7 +2,10 @@
 
 //! Contexts, protection domains and address handles.
 
-use super::allocation::provider;
+use super::{
+    allocation::provider,
+    dm::DmSlot, //
+};
 use crate::abstractions::{
     bindings,
     memory::MappingRequest,
@@ -11,6 +14,7 @@ use crate::abstractions::{
         provider::{
             AddressHandle,
             Context,
+            DeviceMemory,
             ProtectionDomain,
             Provider, //
         },
@@ -24,6 +28,7 @@ use crate::abstractions::{
     to_errno, //
 };
 use kernel::{
+    error::from_err_ptr,
     mm::virt::VmaNew,
     prelude::*, //
 };
@@ -51,8 +56,16 @@ pub(super) unsafe extern "C" fn query_ucontext<P: Provider>(
     context: *mut bindings::ib_ucontext,
     attributes: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: By the contract of an operation.
-    to_errno(|| unsafe { Slot::<_, P::Context>::get(context).describe(Reply::new(attributes)) })
+    // SAFETY: By the contract of an operation. The core has checked the kind of the object that the
+    // attribute names, and holds it throughout the call.
+    to_errno(|| unsafe {
+        let memory = bindings::uverbs_attr_get_obj(attributes, Reply::MEMORY_ATTRIBUTE as u16);
+        let reply = Reply::new(attributes);
+        match from_err_ptr(memory) {
+            Ok(memory) => DmSlot::<P>::get(memory.cast()).describe(reply),
+            Err(_) => Slot::<_, P::Context>::get(context).describe(reply),
+        }
+    })
 }
 
 /// # Safety

@@ -8,6 +8,7 @@
 
 use super::{
     super::{
+        dm::pages_for,
         settings::MAX_GROUPS,
         stack::Stack, //
     },
@@ -179,6 +180,7 @@ impl Device {
             regions: Quota::new(limits.max_mr)?,
             windows: Quota::new(limits.max_mw)?,
             groups: Quota::new(MAX_GROUPS)?,
+            memory_pages: Quota::new(pages_for(limits.max_dm_size))?,
             held: Quota::new(PACKET_MEMORY)?,
             waiting: Quota::new(PACKET_MEMORY)?,
         };

@@ -8,6 +8,7 @@ mod lifecycle;
 use super::{
     context::ContextObject,
     cq::CqObject,
+    dm::DmObject,
     mr::{
         MrObject,
         MwObject, //
@@ -79,6 +80,8 @@ pub(super) struct Quotas {
     pub(super) regions: Arc<Quota>,
     pub(super) windows: Arc<Quota>,
     pub(super) groups: Arc<Quota>,
+    /// Pages of device memory.
+    pub(super) memory_pages: Arc<Quota>,
     /// Bytes of packets that came early.
     pub(super) held: Arc<Quota>,
     /// Bytes of packets that wait for their queue pair.
@@ -185,6 +188,7 @@ impl Provider for Device {
     type Qp = QpObject;
     type Mr = MrObject;
     type Mw = MwObject;
+    type Dm = DmObject;
     type Gid = GidEntry;
 
     const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, uapi::VERSION);

@@ -24,7 +24,7 @@ COUNTS = ("max_qp", "max_cq", "max_mr", "max_mw", "max_pd", "max_ah", "max_srq")
 SIZES = ("max_qp_wr", "max_srq_wr", "max_cqe", "max_qp_rd_atom", "max_sge", "max_inline_data")
 LIMITS = (*COUNTS, *SIZES)
 SWITCHES = ("batching", "nic_segmentation", "ecn", "replace_rxe", "shortcut", "strict")
-PARAMETERS = {*LIMITS, "max_gid", *SWITCHES, "card"}
+PARAMETERS = {*LIMITS, "max_gid", "max_dm_size", *SWITCHES, "strict_delay_us", "card"}
 
 
 def in_effect():
