@@ -69,11 +69,11 @@ macro_rules! structures {
 }
 
 structures! {
-    /// The start of a ring. Its slots follow.
+    /// The start of a ring. Its slots follow. That header has `arming` and `doorbell` as padding.
     struct RingHeader {
         log2_elem_size: u32, index_mask: u32, pad_1: [u8; 120],
-        producer_index: u32, pad_2: [u8; 124],
-        consumer_index: u32, pad_3: [u8; 124],
+        producer_index: u32, arming: u32, pad_2: [u8; 120],
+        consumer_index: u32, doorbell: u32, pad_3: [u8; 120],
     }
     /// Where a process maps a ring.
     struct Mapping { offset: u64, size: u32, pad: u32 }
@@ -104,4 +104,6 @@ structures! {
         qp_num: u32, src_qp: u32, wc_flags: u32, pkey_index: u16, slid: u16,
         sl: u8, dlid_path_bits: u8, port_num: u8, reserved: u8,
     }
+    /// What can follow it, in the rest of its slot: nanoseconds of the device's clock, and since 1970.
+    struct CompletionTimes { device: u64, wall_clock: u64 }
 }

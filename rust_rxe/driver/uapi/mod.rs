@@ -4,9 +4,13 @@
 //!
 //! It works on private copies, and uses nothing of the kernel's, so that the host can fuzz it.
 
+pub(crate) mod arming;
 mod cqe;
 pub(crate) mod features;
+pub(crate) mod doorbell;
 pub(crate) mod layout;
+pub(crate) mod timing;
+pub(crate) mod word;
 mod wqe;
 mod xrc;
 
