@@ -19,6 +19,13 @@ pub(crate) fn now() -> u64 {
     unsafe { bindings::ktime_get() as u64 }
 }
 
+/// What the current process's time namespace adds to [`now`], wrapping.
+pub(crate) fn namespace_offset() -> u64 {
+    // SAFETY: The function has no requirements.
+    // CAST: A negative offset wraps.
+    unsafe { bindings::monotonic_offset() as u64 }
+}
+
 /// Nanoseconds on the clock that tells the time of day, which can jump.
 pub(crate) fn time_of_day() -> u64 {
     let mut time = bindings::timespec64::default();

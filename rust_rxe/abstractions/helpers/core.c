@@ -10,6 +10,7 @@
 #include <linux/namei.h>
 #include <linux/random.h>
 #include <linux/ratelimit.h>
+#include <linux/time_namespace.h>
 
 HELPER(void, spin_lock_bh, spinlock_t *lock)
 {
@@ -167,4 +168,14 @@ HELPER(void, smp_mb, void)
 HELPER(void, smp_wmb, void)
 {
 	smp_wmb();
+}
+
+HELPER(s64, monotonic_offset, void)
+{
+	struct timespec64 offset = {};
+
+	/* A task that is exiting has no namespaces. */
+	if (current->nsproxy)
+		timens_add_monotonic(&offset);
+	return timespec64_to_ns(&offset);
 }

@@ -209,6 +209,11 @@ pub(crate) trait CompletionQueue<P: Provider>: Send + Sync + Sized {
     /// context.
     fn arm(&self, solicited_only: bool);
 
+    /// Has each event wait for `count` completions, but no longer than `period_us`.
+    fn moderate(&self, _count: u16, _period_us: u16) -> Result {
+        Err(EOPNOTSUPP.into())
+    }
+
     /// Changes the capacity of a process's queue, and returns the new one.
     fn resize(&self, _entries: u32, _user: &UserData<'_, P::Context>) -> Result<u32> {
         Err(EOPNOTSUPP.into())

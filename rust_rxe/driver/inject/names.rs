@@ -100,6 +100,7 @@ pub(super) const VERBS: Names<Verb> = Names {
         ("create_ah", Verb::CreateAh),
         ("create_cq", Verb::CreateCq),
         ("resize_cq", Verb::ResizeCq),
+        ("modify_cq", Verb::ModifyCq),
         ("create_srq", Verb::CreateSrq),
         ("modify_srq", Verb::ModifySrq),
         ("create_qp", Verb::CreateQp),

@@ -59,6 +59,7 @@ pub(crate) enum Verb {
     CreateAh,
     CreateCq,
     ResizeCq,
+    ModifyCq,
     CreateSrq,
     ModifySrq,
     CreateQp,

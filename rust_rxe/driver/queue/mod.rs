@@ -6,13 +6,17 @@ mod addresses;
 mod buffers;
 mod cq;
 mod mappings;
+mod moderation;
 mod receive;
 mod ring;
 mod send;
 
 pub(crate) use addresses::AddressBook;
 pub(crate) use buffers::Sges;
-pub(crate) use cq::Cq;
+pub(crate) use cq::{
+    Cq,
+    CqOptions, //
+};
 pub(crate) use mappings::{
     Mappings,
     Offer, //

@@ -15,6 +15,7 @@ use crate::abstractions::memory::{
 };
 use crate::driver::{
     observe::Rules,
+    sched::Bell,
     uapi::layout::{
         Mapping,
         RingHeader, //
@@ -32,6 +33,7 @@ use kernel::{
     sync::{
         atomic::{
             Acquire,
+            Atomic,
             Release, //
         },
         Arc, //
@@ -131,6 +133,19 @@ impl Ring {
     /// How many entries fit.
     pub(crate) fn capacity(&self) -> u32 {
         self.slots.mask
+    }
+
+    /// The doorbell of a send ring.
+    pub(crate) fn bell(&self) -> Bell {
+        Bell::new(self.slots.memory.clone(), self.slots.mask)
+    }
+
+    /// The word by which a process arms a completion ring.
+    #[inline]
+    pub(crate) fn arming(&self) -> &Atomic<u32> {
+        self.slots
+            .memory
+            .word::<{ offset_of!(RingHeader, arming) }>()
     }
 
     /// The consumer's index, and the producer's.

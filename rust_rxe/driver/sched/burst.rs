@@ -26,7 +26,7 @@ pub(super) struct Burst {
     ended: u64,
     pub(super) took: u64,
     /// How many WQEs like the last fill a batch.
-    batch: u32,
+    pub(super) batch: u32,
 }
 
 impl Burst {

@@ -5,11 +5,13 @@
 //! All work reaches a QP as a kick of its [`Task`]. `policy` says where the pass runs, `schedule`
 //! keeps the books, and this file does what they say.
 
+mod bell;
 mod burst;
 mod inbox;
 mod policy;
 mod schedule;
 
+pub(crate) use bell::Bell;
 pub(crate) use inbox::{
     Batch,
     Origin, //
@@ -40,6 +42,7 @@ use crate::abstractions::{
 };
 use crate::driver::prelude::*;
 use crate::transport::Counter;
+use bell::Visit;
 use inbox::{
     Inbox,
     PASSES_TO_EMPTY, //
@@ -106,6 +109,22 @@ struct State {
     inbox: Inbox,
     /// Both refer to the task. `None` before it is started, and once it is stopped.
     running: Option<(Arc<dyn Runnable>, TaskTimer)>,
+    /// `None` if every post has a doorbell.
+    bell: Option<Bell>,
+}
+
+impl State {
+    #[inline(always)]
+    fn ask(&mut self, visit: Visit<'_>, question: impl FnOnce(&mut Schedule) -> Step) -> Step {
+        if let Some(bell) = &mut self.bell {
+            bell.listen(&mut self.schedule, visit);
+        }
+        let step = question(&mut self.schedule);
+        if let Some(bell) = &mut self.bell {
+            bell.hush(&self.schedule);
+        }
+        step
+    }
 }
 
 const WORKER: u64 = 0;
@@ -153,7 +172,9 @@ impl Turn {
             let _softirqs = BottomHalvesOff::new();
             let (is_pending, now) = (context::is_receive_softirq_pending(), time::now());
             let mut state = task.state.lock();
-            let step = state.schedule.finish(&outcome, context, is_pending, now);
+            let step = state.ask(Visit::Pass(&outcome), |schedule| {
+                schedule.finish(&outcome, context, is_pending, now)
+            });
             let step = task.follow(&mut state, step, context);
             drop(state);
             if step != Step::Pass {
@@ -171,11 +192,13 @@ impl Task {
         queues: Arc<Workqueues>,
         quota: Arc<Quota>,
         is_reliable: bool,
+        bell: Option<Bell>,
     ) -> Result<Arc<Self>> {
         let state = State {
             schedule: Schedule::new(is_reliable),
             inbox: Inbox::new(quota),
             running: None,
+            bell,
         };
         let task = pin_init!(Self {
             queues,
@@ -198,8 +221,10 @@ impl Task {
 
     /// After this no pass begins, and no work is queued. It waits for the timer.
     pub(crate) fn stop(&self) {
-        let running = self.state.lock().running.take();
-        drop(running);
+        let mut state = self.state.lock();
+        let parts = (state.running.take(), state.bell.take());
+        drop(state);
+        drop(parts);
         self.clear_inbox();
     }
 
@@ -243,12 +268,18 @@ impl Task {
             (false, true) => Context::Softirq,
             (false, false) => Context::Task,
         };
-        self.visit(context, |schedule, now| schedule.kick(reason, context, now));
+        let visit = match reason {
+            Reason::Doorbell(_) => Visit::Doorbell,
+            _ => Visit::Other,
+        };
+        self.visit(visit, context, |schedule, now| {
+            schedule.kick(reason, context, now)
+        });
     }
 
     /// Has a pass done elsewhere. Works in any context, and under any lock.
     pub(crate) fn kick_later(self: &Arc<Self>) {
-        self.visit(Context::Atomic, |schedule, now| {
+        self.visit(Visit::Other, Context::Atomic, |schedule, now| {
             schedule.kick(Reason::Other, Context::Atomic, now)
         });
     }
@@ -256,6 +287,7 @@ impl Task {
     #[inline]
     fn visit(
         self: &Arc<Self>,
+        visit: Visit<'_>,
         context: Context,
         ask: impl FnOnce(&mut Schedule, u64) -> Step,
     ) -> bool {
@@ -267,7 +299,7 @@ impl Task {
         if state.running.is_none() {
             return false;
         }
-        let step = ask(&mut state.schedule, now);
+        let step = state.ask(visit, |schedule| ask(schedule, now));
         let turn = self.turn(&mut state, step, context);
         drop(state);
         turn.map_or(step == Step::QueueWorker, Turn::serve)
@@ -301,7 +333,9 @@ impl Task {
         if !self.is_reliable && state.inbox.is_crowded() {
             self.queues.softirq.enqueue::<_, RELIEF>(self.clone());
         }
-        let step = state.schedule.kick(Reason::Packets(packets), context, now);
+        let step = state.ask(Visit::Other, |schedule| {
+            schedule.kick(Reason::Packets(packets), context, now)
+        });
         Ok(self.turn(&mut state, step, context))
     }
 
@@ -328,7 +362,7 @@ impl Task {
     }
 
     fn start_item(self: &Arc<Self>, context: Context) -> bool {
-        self.visit(context, |schedule, now| {
+        self.visit(Visit::Other, context, |schedule, now| {
             schedule.start(context, context::is_receive_softirq_pending(), now)
         })
     }

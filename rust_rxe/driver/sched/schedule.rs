@@ -127,6 +127,28 @@ impl Schedule {
         self.owner != Owner::Nobody
     }
 
+    /// Whether a WQE would be left alone, unless a doorbell told of it.
+    #[inline]
+    pub(crate) fn needs_doorbell(&self) -> bool {
+        self.owner == Owner::Nobody && !self.is_held_back
+    }
+
+    /// While a burst waits for the timer, how many more WQEs fill its batch.
+    #[inline]
+    pub(crate) fn room_in_batch(&self) -> Option<u32> {
+        let room = self.burst.batch.saturating_sub(self.demand.doorbells);
+        matches!(self.owner, Owner::Timer(_)).then_some(room)
+    }
+
+    /// Notes WQEs that were posted while it needed no doorbell. A question must follow.
+    pub(crate) fn note_unannounced(&mut self, wqes: u32) {
+        if self.is_busy() {
+            // Those that came during a pass have had their time to gather.
+            self.demand.is_due |= self.room_in_batch().is_none_or(|room| wqes >= room);
+            self.demand.doorbells = self.demand.doorbells.saturating_add(wqes);
+        }
+    }
+
     #[inline]
     pub(crate) fn kick(&mut self, reason: Reason, context: Context, now: u64) -> Step {
         let demand = &mut self.demand;

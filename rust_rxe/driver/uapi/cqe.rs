@@ -4,6 +4,7 @@
 
 use super::layout::{
     CompletionEntry,
+    CompletionTimes,
     Plain, //
 };
 use crate::transport::{
@@ -34,6 +35,10 @@ const WITH_IMMEDIATE: u32 = 2;
 const WITH_INVALIDATE: u32 = 4;
 /// libibverbs has a flag between the last two that the kernel lacks.
 const USER_WITH_INVALIDATE: u32 = 8;
+
+const TIMED_SIZE: usize = size_of::<CompletionEntry>() + size_of::<CompletionTimes>();
+// The times must not make a slot larger.
+const _: () = assert!(TIMED_SIZE <= size_of::<CompletionEntry>().next_power_of_two());
 
 /// A completion queue entry (CQE), with the values that processes and the kernel share.
 #[derive(Clone, Copy)]
@@ -124,6 +129,18 @@ impl Cqe {
             ..Plain::read(&[])
         };
         entry.write(&mut bytes);
+        bytes
+    }
+
+    /// The same, followed by its `times`.
+    pub(crate) fn encode_timed(&self, qp: Qpn, times: CompletionTimes) -> [u8; TIMED_SIZE] {
+        let mut bytes = [0; TIMED_SIZE];
+        self.encode(qp).write(&mut bytes);
+        times.write(
+            bytes
+                .get_mut(size_of::<CompletionEntry>()..)
+                .unwrap_or(&mut []),
+        );
         bytes
     }
 }

@@ -47,7 +47,7 @@ impl<W: Word> Doorbell<'_, W> {
     #[inline]
     pub(crate) fn listen(&self) -> u32 {
         self.word.set(0);
-        W::full_barrier(); // Pairs with that of `is_wanted`.
+        W::full_barrier();
         self.producer.get() & self.mask
     }
 
@@ -58,7 +58,7 @@ impl<W: Word> Doorbell<'_, W> {
     #[allow(dead_code, reason = "the provider's side")]
     #[inline]
     pub(crate) fn is_wanted(&self, before: u32, after: u32, has_caught_up: bool) -> bool {
-        W::full_barrier(); // Pairs with that of `listen`.
+        W::full_barrier();
         let word = self.word.get();
         let full_at = word & !(HUSHED | BATCHING);
         let behind = |index: u32| after.wrapping_sub(index) & self.mask;

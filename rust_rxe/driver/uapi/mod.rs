@@ -6,8 +6,8 @@
 
 pub(crate) mod arming;
 mod cqe;
-pub(crate) mod features;
 pub(crate) mod doorbell;
+pub(crate) mod features;
 pub(crate) mod layout;
 pub(crate) mod timing;
 pub(crate) mod word;

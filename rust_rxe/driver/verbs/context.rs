@@ -16,14 +16,21 @@ use crate::driver::{
     inject::Verb,
     prelude::*,
     queue::Mappings,
-    uapi::features::Features, //
+    uapi::{
+        features::Features,
+        timing, //
+    }, //
 };
 
 /// What this module can grant.
 const OFFERED: &[Features] = &[
     Features::REREGISTRATION,
     Features::DMA_BUF,
-    Features::DEVICE_MEMORY, //
+    Features::DEVICE_MEMORY,
+    Features::TIMESTAMPS,
+    Features::MODERATION,
+    Features::QUIET_POSTS,
+    Features::RING_ARMING,
 ];
 
 pub(crate) struct ContextObject {
@@ -63,6 +70,14 @@ impl rdma::Context<Device> for ContextObject {
         let mut extensions = Extensions::default();
         if self.features.has(Features::DEVICE_MEMORY) {
             extensions.max_dm_size = device.stack.settings.max_dm_size.into();
+        }
+        if self.features.has(Features::TIMESTAMPS) {
+            extensions.timestamp_mask = u64::MAX;
+            extensions.hca_core_clock = timing::CLOCK_KHZ;
+        }
+        if self.features.has(Features::MODERATION) {
+            extensions.max_cq_moderation_count = timing::MAX_MODERATION;
+            extensions.max_cq_moderation_period = timing::MAX_MODERATION;
         }
         extensions
     }

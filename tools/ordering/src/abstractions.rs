@@ -22,11 +22,13 @@ pub mod memory {
 
     pub const PRODUCER: usize = offset_of!(RingHeader, producer_index);
     pub const CONSUMER: usize = offset_of!(RingHeader, consumer_index);
+    pub const ARMING: usize = offset_of!(RingHeader, arming);
+    pub const DOORBELL: usize = offset_of!(RingHeader, doorbell);
     pub const SLOTS: usize = size_of::<RingHeader>();
 
     /// A ring's memory. Loom fails a check in which two accesses to a byte of a slot are unordered.
     pub struct Shared {
-        words: [(usize, Atomic<u32>); 4],
+        words: [(usize, Atomic<u32>); 6],
         slots: Vec<Cell<u8>>,
     }
 
@@ -38,6 +40,8 @@ pub mod memory {
                     offset_of!(RingHeader, index_mask),
                     PRODUCER,
                     CONSUMER,
+                    ARMING,
+                    DOORBELL,
                 ]
                 .map(|offset| (offset, Atomic::new(0))),
                 slots: (SLOTS..size).map(|_| Cell::new(0)).collect(),

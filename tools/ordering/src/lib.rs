@@ -6,9 +6,18 @@
 #![cfg(test)]
 #![forbid(unsafe_code)]
 
+#[path = "../../../rust_rxe/driver/uapi/arming.rs"]
+#[rustfmt::skip]
+mod arming;
+#[path = "../../../rust_rxe/driver/sched/bell.rs"]
+#[rustfmt::skip]
+mod bell;
 #[path = "../../../rust_rxe/driver/sched/burst.rs"]
 #[rustfmt::skip]
 mod burst;
+#[path = "../../../rust_rxe/driver/uapi/doorbell.rs"]
+#[rustfmt::skip]
+mod doorbell;
 #[path = "../../../rust_rxe/abstractions/memory/last_word.rs"]
 #[rustfmt::skip]
 mod last_word;
@@ -16,7 +25,6 @@ mod last_word;
 #[path = "../../../rust_rxe/driver/uapi/layout.rs"]
 #[rustfmt::skip]
 mod layout;
-#[expect(dead_code, reason = "the scheduler has tests of its own")]
 #[path = "../../../rust_rxe/driver/sched/policy.rs"]
 #[rustfmt::skip]
 mod policy;
@@ -34,6 +42,9 @@ mod rules;
 #[path = "../../../rust_rxe/driver/sched/schedule.rs"]
 #[rustfmt::skip]
 mod schedule;
+#[path = "../../../rust_rxe/driver/uapi/word.rs"]
+#[rustfmt::skip]
+mod word;
 
 mod abstractions;
 mod checks;
@@ -47,7 +58,10 @@ mod driver {
     pub(crate) mod observe {
         pub(crate) use crate::rules::Rules;
     }
+    pub(crate) mod sched {
+        pub(crate) use crate::bell::Bell;
+    }
     pub(crate) mod uapi {
-        pub(crate) use crate::layout;
+        pub(crate) use crate::{doorbell, layout, word};
     }
 }

@@ -113,6 +113,12 @@ pub mod sync {
                     .map_err(Self::narrow)
             }
         }
+
+        impl crate::word::ProcessWord for Atomic<u32> {
+            fn or_acquire(&self, bits: u32) -> u32 {
+                Self::narrow(self.0.fetch_or(bits.into(), Ordering::Acquire))
+            }
+        }
     }
 }
 

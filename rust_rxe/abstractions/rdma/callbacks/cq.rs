@@ -103,6 +103,19 @@ pub(super) unsafe extern "C" fn resize_user_cq<P: Provider, Size: TryInto<u32>>(
 /// # Safety
 ///
 /// The contract of [an operation](super).
+pub(super) unsafe extern "C" fn modify_cq<P: Provider>(
+    cq: *mut bindings::ib_cq,
+    count: u16,
+    period_us: u16,
+) -> c_int {
+    // SAFETY: By the contract of an operation.
+    let (queue, _) = &unsafe { CqSlot::<P>::get(cq) }.value;
+    to_errno(|| queue.moderate(count, period_us))
+}
+
+/// # Safety
+///
+/// The contract of [an operation](super).
 pub(super) unsafe extern "C" fn poll_cq<P: Provider>(
     cq: *mut bindings::ib_cq,
     count: c_int,

@@ -112,6 +112,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
 
         size_ib_cq: cq::CqSlot::<P>::SIZE,
         create_cq: Some(cq::create_cq::<P>),
+        modify_cq: P::Cq::HAS_MODERATE.then_some(cq::modify_cq::<P>),
         poll_cq: Some(cq::poll_cq::<P>),
         req_notify_cq: Some(cq::req_notify_cq::<P>),
         pre_destroy_cq: Some(cq::pre_destroy_cq::<P>),

@@ -45,6 +45,7 @@ use crate::driver::{
     table::Share,
     uapi::{
         self,
+        features::Features,
         layout::{
             CreateQpResponse,
             Plain, //
@@ -201,10 +202,17 @@ impl QpObject {
             let delay = u64::from(stack.settings.strict_delay_us).saturating_mul(1000);
             strict = Some(Strict::new(slots, wanted, delay)?);
         }
+        let context = user.map(|user| user.context()).transpose()?;
+        let is_quiet = context.is_some_and(|context| context.features.has(Features::QUIET_POSTS));
+        let bell = match &source {
+            // The strict mode has to see each WQE as it is posted.
+            Source::User(sends) if is_quiet && !is_strict => Some(sends.ring.bell()),
+            _ => None,
+        };
         let waiting = device.quotas.waiting.clone();
         let endpoint = Endpoint {
             port: device.port.clone(),
-            task: Task::new(stack.queues.clone(), waiting, is_reliable)?,
+            task: Task::new(stack.queues.clone(), waiting, is_reliable, bell)?,
             is_user: user.is_some(),
             is_gone: AtomicFlag::new(false),
             counters: Binding::none(),

@@ -33,12 +33,7 @@ impl Qp {
     }
 
     fn ask(&self, question: impl FnOnce(&mut Schedule) -> Step) -> Step {
-        let _guard = loop {
-            match self.lock.try_lock() {
-                Some(guard) => break guard,
-                None => loom::thread::yield_now(),
-            }
-        };
+        let _guard = self.lock.lock();
         let step = question(&mut self.schedule.borrow_mut());
         step
     }

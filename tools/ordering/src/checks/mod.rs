@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod arming;
+mod doorbell;
 mod kick;
 mod last_word;
-
 mod remote;
 mod ring;
 
@@ -34,6 +35,15 @@ impl Lock {
 
     fn try_lock(&self) -> Option<Guard<'_>> {
         self.0.cmpxchg(0, 1, Acquire).ok().map(|_| Guard(self))
+    }
+
+    fn lock(&self) -> Guard<'_> {
+        loop {
+            match self.try_lock() {
+                Some(guard) => return guard,
+                None => loom::thread::yield_now(),
+            }
+        }
     }
 }
 

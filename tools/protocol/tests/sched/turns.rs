@@ -283,6 +283,18 @@ fn a_doorbell_behind_a_wqe_that_is_held_back_costs_no_pass() {
 }
 
 #[test]
+fn wqes_without_a_doorbell_bring_the_owner_another_pass() {
+    let mut schedule = Schedule::new(true);
+    assert!(schedule.needs_doorbell());
+    assert_eq!(schedule.kick(Reason::Other, Context::Task, 0), Step::Pass);
+    assert!(!schedule.needs_doorbell() && schedule.room_in_batch().is_none());
+    schedule.note_unannounced(3);
+    let steps = [1, 2].map(|now| schedule.finish(&sent(64), Context::Task, false, now));
+    assert_eq!(steps, [Step::Pass, Step::Nothing]);
+    assert!(schedule.needs_doorbell());
+}
+
+#[test]
 fn the_timer_moves_only_to_an_earlier_time() {
     let mut schedule = Schedule::new(true);
     let mut ask_for = |deadline| {
