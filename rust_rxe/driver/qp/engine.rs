@@ -155,7 +155,7 @@ fn take_batch(
 
 impl Engine {
     /// Calls `action` with the transport and a pass, and then shows the world what that has done.
-    #[inline]
+    #[inline(always)]
     fn with_pass(
         &mut self,
         qp: &Qp,

@@ -103,7 +103,7 @@ impl ReceiveQueue {
     }
 
     /// Makes the oldest receive the current one, and returns its length, unless it is malformed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fetch(&mut self, rules: &mut Rules) -> Option<Result<u32, Denied>> {
         let mut take = |ring: Option<&mut Ring>| {
             if let Some(queue) = &self.kernel {

@@ -155,7 +155,7 @@ impl SendQueue {
     }
 
     /// Moves the next WQE to `slot`, and checks it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fetch(&mut self, slot: usize, rules: &mut Rules) -> Option<SendWqe> {
         let is_datagram = self.service == Service::Datagram;
         let (id, fields, detail, buffers);
