@@ -30,6 +30,8 @@ pub(crate) mod capability {
     /// Memory windows of types 1 and 2B.
     pub(crate) const MEMORY_WINDOWS: u64 =
         (bindings::IB_DEVICE_MEM_WINDOW | bindings::IB_DEVICE_MEM_WINDOW_TYPE_2B) as u64;
+    /// The XRC transport.
+    pub(crate) const XRC: u64 = bindings::IB_DEVICE_XRC as u64;
     /// FLUSH for global visibility.
     pub(crate) const FLUSH_GLOBAL: u64 = bindings::IB_DEVICE_FLUSH_GLOBAL as u64;
     /// ATOMIC WRITE.

@@ -139,6 +139,11 @@ impl CqEvents {
         Self(revoker.handle(), kernel_cq)
     }
 
+    /// For a queue that has no consumer.
+    pub(crate) fn unheard() -> Result<Self> {
+        Ok(Self::new(&Revoker::new()?, None))
+    }
+
     /// Reports a completion on the armed queue.
     pub(crate) fn completion(&self) {
         if self.1.as_ref().is_some_and(|entries| !entries.is_in_use()) {

@@ -102,6 +102,8 @@ pub(crate) trait Provider: Send + Sync + Sized + 'static {
     type Ah: AddressHandle<Self>;
     /// A completion queue.
     type Cq: CompletionQueue<Self>;
+    /// An XRC domain.
+    type Xrcd: XrcDomain<Self>;
     /// A shared receive queue.
     type Srq: SharedQueue<Self>;
     /// A queue pair.
@@ -220,10 +222,16 @@ pub(crate) trait CompletionQueue<P: Provider>: Send + Sync + Sized {
     }
 }
 
+/// An XRC domain. It may outlive the context that creates it.
+pub(crate) trait XrcDomain<P: Provider>: Send + Sync + Sized {
+    /// Creates one.
+    fn new(device: &Arc<P>, user: User<'_, P>) -> Result<Self>;
+}
+
 /// What a new shared receive queue is to be.
-pub(crate) struct SrqInit {
-    /// It is not for XRC or tag matching.
-    pub(crate) is_basic: bool,
+pub(crate) struct SrqInit<'a, P: Provider> {
+    /// Its domain and its completion queue, if it is for XRC.
+    pub(crate) xrc: Option<(&'a P::Xrcd, &'a P::Cq)>,
     pub(crate) wanted: SrqAttributes,
     /// Where a kernel consumer's receives go. The driver gives it its size.
     pub(crate) kernel_queue: Option<Arc<Posted<()>>>,
@@ -234,7 +242,10 @@ pub(crate) struct SrqInit {
 #[vtable]
 pub(crate) trait SharedQueue<P: Provider>: Send + Sync + Sized {
     /// Creates one of at least the size asked for.
-    fn new(pd: &P::Pd, init: SrqInit, user: User<'_, P>) -> Result<Self>;
+    fn new(pd: &P::Pd, init: SrqInit<'_, P>, user: User<'_, P>) -> Result<Self>;
+
+    /// Its number, if it is for XRC.
+    fn number(&self) -> Option<u32>;
 
     /// Its real size, and its limit.
     fn attributes(&self) -> SrqAttributes;
@@ -251,6 +262,8 @@ pub(crate) struct QpInit<'a, P: Provider> {
     pub(crate) kind: core::result::Result<QpType, u32>,
     pub(crate) create_flags: u32,
     pub(crate) pd: Option<&'a P::Pd>,
+    /// The domain of an XRC target. That belongs to no process, so it comes with no `user`.
+    pub(crate) xrcd: Option<&'a P::Xrcd>,
     pub(crate) send_cq: Option<&'a P::Cq>,
     pub(crate) recv_cq: Option<&'a P::Cq>,
     pub(crate) srq: Option<&'a P::Srq>,

@@ -31,6 +31,8 @@ pub(crate) enum QpType {
     Uc = bindings::IB_QPT_UC,
     Ud = bindings::IB_QPT_UD,
     Gsi = bindings::IB_QPT_GSI,
+    XrcInitiator = bindings::IB_QPT_XRC_INI,
+    XrcTarget = bindings::IB_QPT_XRC_TGT,
 }
 
 /// The state of a queue pair, named as in `enum ib_qp_state`.
@@ -64,7 +66,7 @@ impl QpState {
 }
 
 /// The sizes of a queue pair's queues, named as in `struct ib_qp_cap`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct QpCapacity {
     pub(crate) max_send_wr: u32,
     pub(crate) max_recv_wr: u32,

@@ -101,6 +101,7 @@ pub(super) const VERBS: Names<Verb> = Names {
         ("create_cq", Verb::CreateCq),
         ("resize_cq", Verb::ResizeCq),
         ("modify_cq", Verb::ModifyCq),
+        ("open_xrcd", Verb::OpenXrcd),
         ("create_srq", Verb::CreateSrq),
         ("modify_srq", Verb::ModifySrq),
         ("create_qp", Verb::CreateQp),

@@ -60,6 +60,7 @@ pub(crate) enum Verb {
     CreateCq,
     ResizeCq,
     ModifyCq,
+    OpenXrcd,
     CreateSrq,
     ModifySrq,
     CreateQp,

@@ -194,7 +194,7 @@ impl Engine {
             // A receive that was posted during this pass saw the old state, and asked for no flush.
             pass.outcome.is_due_again |= state == QpState::Err;
         }
-        let has_own_ring = qp.endpoint.is_user && !pass.resources.receives.is_shared();
+        let has_own_ring = pass.resources.receives.has_own_ring();
         // A CQ that has overflowed would take no CQE of a flushed receive.
         let polls = has_own_ring && !qp.receive_cq.has_overflowed();
         let poll = self.failed_at.filter(|_| polls).map(|failed_at| {

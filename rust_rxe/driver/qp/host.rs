@@ -12,6 +12,7 @@ use super::{
     },
     remote,
     strict::Strict,
+    xrc::XrcTarget,
     Notifications,
     Qp, //
 };
@@ -97,6 +98,7 @@ pub(crate) struct Resources {
     pub(super) receives: ReceiveQueue,
     /// The PD in which receives are posted: the SRQ's, if there is one.
     pub(super) receive_pd: PdId,
+    pub(super) xrc: Option<KBox<XrcTarget>>,
     pub(super) memory: Accessor,
     pub(super) held: Held,
     /// The peer of a connected QP.
@@ -243,8 +245,12 @@ impl<'a> Pass<'a> {
         if resources.is_flushing && resources.receives.is_shared() {
             return None;
         }
-        let receive = resources.receives.fetch(&mut self.rules);
-        receive.inspect(|_| self.has_made_room = true)
+        let receive = resources.receives.fetch(&mut self.rules)?;
+        if let Some(target) = &mut resources.xrc {
+            target.note_receive();
+        }
+        self.has_made_room = true;
+        Some(receive)
     }
 
     #[inline]
@@ -340,12 +346,17 @@ impl Queues for Host<'_, '_> {
         }
     }
 
-    fn remote_srq(&self, _: usize) -> Srqn {
-        Srqn::default()
+    fn remote_srq(&self, slot: usize) -> Srqn {
+        match self.pass.resources.sends.get(slot).map(|wqe| wqe.detail) {
+            Some(Detail::RemoteSrq(srq)) => srq,
+            // No SRQ has this number.
+            _ => Srqn::default(),
+        }
     }
 
-    fn select_srq(&mut self, _: Srqn) -> Result<(), Denied> {
-        Err(Denied)
+    fn select_srq(&mut self, srq: Srqn) -> Result<(), Denied> {
+        let may_have_failed = self.pass.watch.has(Watch::EVENTS);
+        self.pass.resources.select_srq(srq, may_have_failed)
     }
 
     fn complete_send(&mut self, slot: usize, completion: SendCompletion) {
@@ -387,6 +398,12 @@ impl Queues for Host<'_, '_> {
         let cqe = Cqe::of_receive(self.pass.resources.receives.id, &completion, network);
         self.trace(&cqe);
         let pass = &mut *self.pass;
+        if let Some(target) = &mut pass.resources.xrc {
+            let _ = pass
+                .rules
+                .check(target.complete(pass.qp.number, cqe), WQES_STAY);
+            return;
+        }
         match pass.resources.receives.kernel() {
             Some(queue) => {
                 let done = pass.qp.receive_cq.complete(queue, Some(&cqe));
@@ -472,7 +489,12 @@ impl Memory for Host<'_, '_> {
             }),
             Target::Receive { offset } => {
                 let receives = &resources.receives;
-                receives.with_buffers(|sges| memory.copy_list(pd, sges, offset, cursor))
+                let fill =
+                    |pd| receives.with_buffers(|sges| memory.copy_list(pd, sges, offset, cursor));
+                match &resources.xrc {
+                    Some(target) => target.with_receive(fill)?,
+                    None => fill(pd),
+                }
             }
         };
         self.pass.rules.check(placed, WQES_STAY)?
@@ -571,7 +593,7 @@ impl Observer for Host<'_, '_> {
             Event::Fatal => QpEvent::Fatal,
             Event::InvalidRequest => QpEvent::ReqErr,
             Event::AccessViolation => QpEvent::AccessErr,
-            Event::LastReceiveReached if resources.receives.is_shared() => QpEvent::LastWqeReached,
+            Event::LastReceiveReached if self.pass.qp.endpoint.has_srq => QpEvent::LastWqeReached,
             Event::LastReceiveReached => return,
         };
         self.pass.events.get_or_insert_default().add(event);

@@ -16,6 +16,7 @@ mod survey;
 mod tamper;
 mod watched;
 mod workspace;
+mod xrc;
 
 pub(crate) use engine::{
     core_state,
@@ -29,6 +30,13 @@ pub(crate) use survey::Survey;
 pub(crate) use workspace::{
     workspaces,
     Workspaces, //
+};
+pub(crate) use xrc::{
+    Domain,
+    Membership,
+    Offer,
+    XrcSrqs,
+    XrcTarget, //
 };
 
 use super::{
@@ -72,6 +80,7 @@ use crate::abstractions::{
 use crate::driver::prelude::*;
 use crate::transport::{
     QueuePair,
+    Role,
     SendSlot,
     Service,
     State,
@@ -98,6 +107,7 @@ pub(crate) struct Parts {
     pub(crate) sends: SendQueue,
     pub(crate) receives: ReceiveQueue,
     pub(crate) receive_pd: PdId,
+    pub(crate) xrc: Option<KBox<XrcTarget>>,
     pub(crate) memory: Accessor,
     pub(crate) held_quota: Arc<Quota>,
     pub(crate) strict: Option<KBox<Strict>>,
@@ -168,12 +178,13 @@ impl Qp {
         let (network, [send_cq, receive_cq]) = (parts.network, parts.cqs);
         let task = endpoint.task.clone();
         let errands = Errands::new(number, parts.events, endpoint.clone(), parts.queues)?;
-        let egress = Egress::new(&network, &endpoint, number, service == Service::Reliable)?;
+        let egress = Egress::new(&network, &endpoint, number, service.is_reliable())?;
         let slots = filled(parts.slots as usize, SendSlot::default)?;
         let mut resources = Resources {
             sends: parts.sends,
             receives: parts.receives,
             receive_pd: parts.receive_pd,
+            xrc: parts.xrc,
             memory: parts.memory,
             held: Held::new(parts.held_quota)?,
             address: None,
@@ -191,7 +202,13 @@ impl Qp {
         let room = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
         let mut engine = Self::fill(room, (service, number, slots), resources, egress);
         let is_strict = engine.resources.strict.is_some();
+        let role = match (service, &engine.resources.xrc) {
+            (Service::Extended, Some(_)) => Role::Target,
+            (Service::Extended, None) => Role::Initiator,
+            _ => Role::Both,
+        };
         let attributes = engine.protocol.attributes_mut();
+        attributes.role = role;
         (attributes.ack_may_trail, attributes.is_strict) = (!endpoint.is_user, is_strict);
         let qp = pin_init!(Self {
             number,

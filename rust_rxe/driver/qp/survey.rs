@@ -6,7 +6,8 @@ use super::{
     host::Pass,
     workspace::Workspace,
     Locked,
-    Strict, //
+    Strict,
+    XrcTarget, //
 };
 use crate::abstractions::time;
 use crate::driver::net::Transmitter;
@@ -16,6 +17,7 @@ use crate::transport::{
     Statistics,
     Wait, //
 };
+use crate::wire::Srqn;
 use core::net::IpAddr;
 
 /// How a QP stands.
@@ -27,6 +29,8 @@ pub(crate) struct Survey {
     /// The receives that no message has taken.
     pub(crate) receives: u32,
     pub(crate) srq_size: Option<u32>,
+    /// The SRQ that an XRC target last used. The figures for receives are then of that.
+    pub(crate) last_srq: Option<Srqn>,
     /// The entries that wait to be polled, in its send CQ and its receive CQ.
     pub(crate) completions: [u32; 2],
     pub(crate) wait: Wait,
@@ -51,13 +55,16 @@ impl Locked<'_> {
             let mut pass = Pass::new(qp, &mut engine.resources, transmitter, cqes, now);
             engine.protocol.waits_for(backlog, now, &mut pass.host())
         };
+        let target = engine.resources.xrc.as_deref();
+        let receive_cq = target.and_then(XrcTarget::cq).unwrap_or(&qp.receive_cq);
         Survey {
+            last_srq: target.and_then(XrcTarget::last_srq),
             statistics: engine.protocol.statistics(),
             peer: engine.resources.address.map(|address| address.destination),
             sends: fetched.saturating_add(unfetched).saturating_add(unreported),
             receives,
             srq_size,
-            completions: [qp.send_cq.unpolled(), qp.receive_cq.unpolled()],
+            completions: [qp.send_cq.unpolled(), receive_cq.unpolled()],
             wait: match wait {
                 Wait::Nothing | Wait::Doorbell => strict_wait.unwrap_or(wait),
                 _ => wait,

@@ -59,6 +59,11 @@ impl Pass<'_> {
     fn strike(&mut self, event: Event, cqs: [bool; 2]) {
         let qp = self.qp;
         match event {
+            Event::CqError if self.resources.xrc.is_some() => {
+                if let Some(cq) = self.resources.xrc.as_ref().and_then(|target| target.cq()) {
+                    cq.strike();
+                }
+            }
             Event::CqError => {
                 // What has completed so far comes before the event.
                 self.publish();
@@ -88,12 +93,9 @@ impl Pass<'_> {
         if mem::replace(&mut self.resources.cq_strikes, strikes) != strikes {
             cause = Some("CQ_ERR");
         }
-        if self
-            .resources
-            .receives
-            .srq()
-            .is_some_and(|srq| srq.has_failed())
-        {
+        // An XRC target fails only when a request names that SRQ.
+        let srq = self.resources.receives.srq();
+        if self.resources.xrc.is_none() && srq.is_some_and(|srq| srq.has_failed()) {
             cause = Some("SRQ_ERR");
         }
         if self.watch.has(Watch::DEAD) {

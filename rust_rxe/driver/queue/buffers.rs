@@ -77,6 +77,11 @@ impl Tails {
         Ok(Self { bytes, limits })
     }
 
+    /// Changes how long a list may be. There must be only one slot, with room for that.
+    pub(super) fn limit_lists(&mut self, max_sges: u32) {
+        self.limits.max_sges = max_sges;
+    }
+
     #[inline]
     fn range(&self, slot: usize, size: u16) -> Range<usize> {
         let start = slot.wrapping_mul(self.limits.stride());

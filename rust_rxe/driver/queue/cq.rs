@@ -149,6 +149,17 @@ impl Cq {
         Arc::pin_init(cq, GFP_KERNEL_ACCOUNT)
     }
 
+    /// One that stays empty, for an XRC target. Its receives complete on the CQs of their SRQs.
+    pub(crate) fn unused(queues: Arc<Workqueues>) -> Result<Arc<Self>> {
+        Self::new(
+            None,
+            CqOptions::default(),
+            None,
+            CqEvents::unheard()?,
+            queues,
+        )
+    }
+
     /// Has an overflow kick the QP `number`. Sleeps.
     pub(crate) fn attach(&self, number: Qpn, task: &Arc<Task>) -> Result {
         // The worker that takes this lock must not wait for reclaim.
@@ -243,6 +254,11 @@ impl Cq {
         self.events.completion();
     }
 
+    /// Has that done as soon as the QP's lock is released.
+    pub(crate) fn notify_later(self: &Arc<Self>) {
+        self.queues.softirq.enqueue::<_, COMPLETION>(self.clone());
+    }
+
     /// Retires the oldest request of a kernel consumer's `queue`, with `cqe` if it has one. Returns
     /// `None` if there is no such request.
     pub(crate) fn complete<T: Copy + Unpin>(
@@ -266,9 +282,7 @@ impl Cq {
                 let _state = self.state.lock();
                 self.overflow();
             }
-            (Ok(()), Some(cqe)) if self.state.lock().note(cqe) => {
-                self.queues.softirq.enqueue::<_, COMPLETION>(self.clone())
-            }
+            (Ok(()), Some(cqe)) if self.state.lock().note(cqe) => self.notify_later(),
             (Ok(()), _) => {}
         }
         Some(())
@@ -309,7 +323,7 @@ impl Cq {
             state.close_word();
             state.armed = Armed::Nothing;
             state.reopen_word();
-            self.queues.softirq.enqueue::<_, COMPLETION>(self.clone());
+            self.notify_later();
         }
     }
 

@@ -39,7 +39,7 @@ use core::mem;
 pub(crate) enum ReceiveRing {
     Own(Ring),
     Shared(Arc<Srq>),
-    /// Its kernel queue is all that it has.
+    /// It has a kernel queue, or is an XRC initiator, or a target that has had no request.
     None,
 }
 
@@ -78,6 +78,16 @@ impl ReceiveQueue {
 
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self.ring, ReceiveRing::Shared(_))
+    }
+
+    pub(crate) fn has_own_ring(&self) -> bool {
+        matches!(self.ring, ReceiveRing::Own(_))
+    }
+
+    /// Has an XRC target take its next receives from `srq`. The current one stays.
+    pub(crate) fn turn_to(&mut self, srq: &Arc<Srq>, max_sges: u32) {
+        self.ring = ReceiveRing::Shared(srq.clone());
+        self.tails.limit_lists(max_sges);
     }
 
     pub(crate) fn srq(&self) -> Option<&Arc<Srq>> {

@@ -46,6 +46,7 @@ use crate::transport::{
     Service,
     Status, //
 };
+use crate::wire::Srqn;
 
 pub(crate) const WQES_STAY: &str = "a WQE stays until it completes";
 
@@ -55,6 +56,7 @@ pub(crate) enum Detail {
     #[default]
     None,
     Destination(Address),
+    RemoteSrq(Srqn),
     Invalidate(u32),
     Bind(Bind),
     Register(consumer::Registration),
@@ -129,6 +131,8 @@ impl SendRing {
 pub(crate) enum Source {
     User(SendRing),
     Kernel(Arc<WorkQueue<SendWork>>),
+    /// It is an XRC target.
+    None,
 }
 
 /// The WQEs that the transport is working on, and where it gets more.
@@ -157,7 +161,6 @@ impl SendQueue {
     /// Moves the next WQE to `slot`, and checks it.
     #[inline(always)]
     pub(crate) fn fetch(&mut self, slot: usize, rules: &mut Rules) -> Option<SendWqe> {
-        let is_datagram = self.service == Service::Datagram;
         let (id, fields, detail, buffers);
         match &mut self.source {
             Source::Kernel(queue) => {
@@ -172,11 +175,24 @@ impl SendQueue {
                 let entry = SendEntry::read(&copy);
                 (id, fields) = (entry.wr_id, entry.fields(self.service));
                 buffers = user.tails.copy(slot, entry.tail(), rest);
-                let address = is_datagram.then(|| user.addresses.get(entry.address_handle()));
-                detail = address.flatten().map_or(Detail::None, Detail::Destination);
+                detail = match self.service {
+                    Service::Reliable | Service::Unreliable => Detail::None,
+                    Service::Datagram => {
+                        let address = user.addresses.get(entry.address_handle());
+                        address.map_or(Detail::None, Detail::Destination)
+                    }
+                    // What sends no packet names no SRQ, so the word may be anything.
+                    Service::Extended if entry.is_local() => Detail::RemoteSrq(Srqn::default()),
+                    Service::Extended => entry.remote_srq().map_or(Detail::None, Detail::RemoteSrq),
+                };
             }
+            Source::None => return None,
         }
-        let has_destination = !is_datagram || matches!(detail, Detail::Destination(_));
+        let has_destination = match self.service {
+            Service::Reliable | Service::Unreliable => true,
+            Service::Datagram => matches!(detail, Detail::Destination(_)),
+            Service::Extended => matches!(detail, Detail::RemoteSrq(_)),
+        };
         let length = match buffers {
             Some((_, length)) if has_destination => Ok(length),
             _ => Err(Status::LocalOperation),
@@ -242,6 +258,7 @@ impl SendQueue {
                 user.fetched = rules.check(user.fetched.checked_sub(1), WQES_STAY).ok()?;
                 user.ring.advance(1);
             }
+            Source::None => {}
         }
         None
     }
@@ -251,6 +268,7 @@ impl SendQueue {
         match &self.source {
             Source::Kernel(queue) => queue.taken_and_waiting(),
             Source::User(user) => (user.fetched, user.ring.len().saturating_sub(user.fetched)),
+            Source::None => (0, 0),
         }
     }
 
@@ -259,6 +277,7 @@ impl SendQueue {
         match &mut self.source {
             Source::Kernel(queue) => queue.withhold(places),
             Source::User(user) => user.ring.limit_to(size.saturating_sub(places)),
+            Source::None => {}
         }
     }
 

@@ -217,6 +217,14 @@ impl SendEntry {
         }
     }
 
+    /// Whether it is executed here, and sends nothing.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(
+            self.opcode,
+            request::BIND_WINDOW | request::LOCAL_INVALIDATE
+        )
+    }
+
     /// The number of a datagram's address handle.
     pub(crate) fn address_handle(&self) -> u32 {
         UdWr::read(&self.wr).ah_num

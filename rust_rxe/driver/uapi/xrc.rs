@@ -12,7 +12,6 @@ impl SendEntry {
     /// The peer's SRQ that the request is for, unless that is no SRQ's number. Only an initiator
     /// looks at it.
     #[inline]
-    #[allow(dead_code, reason = "the driver has no initiators yet")]
     pub(crate) fn remote_srq(&self) -> Option<Srqn> {
         Some(Srqn::new(self.reserved)).filter(|srq| srq.get() == self.reserved)
     }

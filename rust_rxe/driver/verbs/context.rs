@@ -7,6 +7,8 @@ use crate::abstractions::{
     memory::MappingRequest,
     rdma::{
         self,
+        capability,
+        paging,
         Extensions,
         Reply,
         UserData, //
@@ -29,6 +31,7 @@ const OFFERED: &[Features] = &[
     Features::DEVICE_MEMORY,
     Features::TIMESTAMPS,
     Features::MODERATION,
+    Features::XRC,
     Features::QUIET_POSTS,
     Features::RING_ARMING,
 ];
@@ -78,6 +81,10 @@ impl rdma::Context<Device> for ContextObject {
         if self.features.has(Features::MODERATION) {
             extensions.max_cq_moderation_count = timing::MAX_MODERATION;
             extensions.max_cq_moderation_period = timing::MAX_MODERATION;
+        }
+        if self.features.has(Features::XRC) {
+            extensions.capabilities |= capability::XRC;
+            extensions.xrc_paging = paging::MESSAGES | paging::WRITE | paging::RELIABLE_OPERATIONS;
         }
         extensions
     }

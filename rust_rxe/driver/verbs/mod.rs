@@ -15,6 +15,7 @@ mod qp;
 mod settings;
 mod srq;
 mod stack;
+mod xrcd;
 
 pub(crate) use module::Driver;
 

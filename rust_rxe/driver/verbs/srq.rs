@@ -6,6 +6,7 @@ use super::{
     device::Device,
     pd::PdObject,
     respond,
+    xrcd::require_xrc,
     User, //
 };
 use crate::abstractions::rdma::{
@@ -21,6 +22,10 @@ use crate::driver::{
     inject::Verb,
     mr::PdId,
     prelude::*,
+    qp::{
+        Membership,
+        Offer, //
+    },
     queue::{
         ReceiveRing,
         Srq,
@@ -41,6 +46,7 @@ pub(crate) struct SrqObject {
     pub(super) srq: Arc<Srq>,
     pub(super) pd: PdId,
     pub(super) limits: Limits,
+    xrc: Option<Membership>,
     kernel: Option<Arc<Posted<()>>>,
     device: Arc<Device>,
     _share: Share,
@@ -48,10 +54,12 @@ pub(crate) struct SrqObject {
 
 #[vtable]
 impl rdma::SharedQueue<Device> for SrqObject {
-    fn new(pd: &PdObject, init: SrqInit, user: User<'_>) -> Result<Self> {
+    fn new(pd: &PdObject, init: SrqInit<'_, Device>, user: User<'_>) -> Result<Self> {
         pd.device.admit(Verb::CreateSrq)?;
         let (stack, wanted) = (&pd.device.stack, init.wanted);
-        ensure(init.is_basic, EOPNOTSUPP)?;
+        if init.xrc.is_some() {
+            require_xrc(user)?;
+        }
         let max_sges = wanted.max_sge.max(1);
         let check = |name, value, limit| pd.device.check_size("create an SRQ", name, value, limit);
         check("max_wr", wanted.max_wr, stack.settings.max_srq_wr)?;
@@ -61,26 +69,42 @@ impl rdma::SharedQueue<Device> for SrqObject {
             max_sges,
             max_inline: 0,
         };
+        let mut response = CreateSrqResponse::read(&[]);
         let entries = if let Some(posted) = &init.kernel_queue {
             posted.resize(wanted.max_wr, limits)?;
             SrqEntries::Kernel(posted.clone())
         } else {
             let user = user.ok_or(EINVAL)?;
             let ring = ReceiveRing::create(&user.context()?.mappings, wanted.max_wr, limits)?;
-            // Its number stays zero, since only XRC has a use for it.
-            let mut response = CreateSrqResponse::read(&[]);
             response.mi = ring.mapping();
-            respond(user, response)?;
             SrqEntries::User(ring)
         };
-        Ok(Self {
+        let mut this = Self {
+            xrc: None,
             srq: Srq::new(entries, init.events, stack.queues.clone())?,
             pd: pd.id,
             limits,
             kernel: init.kernel_queue,
             device: pd.device.clone(),
             _share,
-        })
+        };
+        if let Some((xrcd, cq)) = init.xrc {
+            let offer = Offer {
+                queue: this.srq.clone(),
+                max_sges,
+                pd: pd.id,
+                cq: cq.cq.clone(),
+            };
+            this.xrc = Some(Membership::new(&xrcd.domain, offer)?);
+        }
+        response.srq_num = this.number().unwrap_or(0);
+        user.map_or(Ok(()), |user| respond(user, response))?;
+        this.xrc.iter().for_each(Membership::publish);
+        Ok(this)
+    }
+
+    fn number(&self) -> Option<u32> {
+        self.xrc.as_ref().map(|member| member.number().get())
     }
 
     fn attributes(&self) -> SrqAttributes {
@@ -135,7 +159,8 @@ impl SrqObject {
 
 impl Drop for SrqObject {
     fn drop(&mut self) {
-        // A queued event may keep the rest for a moment; the bulk goes now.
+        self.xrc = None;
+        // A queued event or an XRC target may keep the rest; the bulk goes now.
         let entries = mem::replace(&mut self.srq.state.lock().entries, SrqEntries::Destroyed);
         drop(entries);
     }

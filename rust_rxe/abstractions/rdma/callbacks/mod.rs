@@ -20,6 +20,7 @@ mod post;
 mod qp;
 mod srq;
 pub(in crate::abstractions::rdma) mod sysfs;
+mod xrcd;
 
 use super::{
     address::Gid,
@@ -117,6 +118,10 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
         req_notify_cq: Some(cq::req_notify_cq::<P>),
         pre_destroy_cq: Some(cq::pre_destroy_cq::<P>),
         destroy_cq: Some(cq::destroy_cq::<P>),
+
+        size_ib_xrcd: xrcd::XrcdSlot::<P>::SIZE,
+        alloc_xrcd: Some(xrcd::alloc_xrcd::<P>),
+        dealloc_xrcd: Some(xrcd::dealloc_xrcd::<P>),
 
         size_ib_srq: srq::SrqSlot::<P>::SIZE,
         create_srq: Some(srq::create_srq::<P>),

@@ -5,7 +5,8 @@
 use super::{
     allocation::private,
     cq::CqSlot,
-    srq::SrqSlot, //
+    srq::SrqSlot,
+    xrcd::XrcdSlot, //
 };
 use crate::abstractions::{
     bindings,
@@ -75,7 +76,14 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
         // SAFETY: By the contract of an operation.
         let (raw, user) = unsafe { (&mut *raw, UserData::without_input(udata)?) };
         let revoker = Revoker::new()?;
-        let kinds = [QpType::Rc, QpType::Uc, QpType::Ud, QpType::Gsi];
+        let kinds = [
+            QpType::Rc,
+            QpType::Uc,
+            QpType::Ud,
+            QpType::Gsi,
+            QpType::XrcInitiator,
+            QpType::XrcTarget,
+        ];
         // SAFETY: By the contract of an operation. XRC and receive-side scaling do without some.
         let (pd, [send_cq, recv_cq], srq) = unsafe {
             let cq =
@@ -86,9 +94,13 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
                 (!raw.srq.is_null()).then(|| &SrqSlot::<P>::get(raw.srq).value),
             )
         };
+        let is_target = raw.qp_type == bindings::IB_QPT_XRC_TGT && !raw.xrcd.is_null();
+        // SAFETY: By the contract of an operation.
+        let xrcd = is_target.then(|| unsafe { XrcdSlot::<P>::get(raw.xrcd) });
         let is_connected = matches!(raw.qp_type, bindings::IB_QPT_RC | bindings::IB_QPT_UC);
         let attached = match (&user, send_cq, recv_cq) {
             (Some(_), ..) => None,
+            (None, None, None) if is_target => None,
             (None, Some((_, Some(send_cq))), Some((_, Some(recv_cq)))) => {
                 let shared = srq
                     .map(|(_, posted)| posted.clone().ok_or(EINVAL))
@@ -109,6 +121,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
                 .ok_or(raw.qp_type),
             create_flags: raw.create_flags,
             pd,
+            xrcd,
             send_cq: send_cq.map(|(cq, _)| cq),
             recv_cq: recv_cq.map(|(cq, _)| cq),
             srq: srq.map(|(srq, _)| srq),
@@ -126,7 +139,7 @@ pub(super) unsafe extern "C" fn create_qp<P: Provider>(
         let value = P::Qp::new(init, user.as_ref())?;
         let (capacity, number) = (value.capacity(), value.number());
         // Consumers size their arrays by the one, and the MAD layer indexes one with the other.
-        let is_enough = user.is_some() || capacity.covers(&raw.cap, srq.is_some());
+        let is_enough = attached.is_none() || capacity.covers(&raw.cap, srq.is_some());
         if !is_enough || (raw.qp_type == bindings::IB_QPT_GSI && number != 1) {
             return Err(EINVAL);
         }
@@ -265,6 +278,7 @@ pub(super) unsafe extern "C" fn query_qp<P: Provider>(
                 send_cq: (*qp).send_cq,
                 recv_cq: (*qp).recv_cq,
                 srq: (*qp).srq,
+                xrcd: (*qp).xrcd,
                 cap: attributes.cap,
                 sq_sig_type: signalling,
                 qp_type: (*qp).qp_type,

@@ -2,6 +2,10 @@
 
 //! Shared receive queues.
 
+use super::{
+    cq::CqSlot,
+    xrcd::XrcdSlot, //
+};
 use crate::abstractions::{
     bindings,
     compat::errno::EOPNOTSUPP,
@@ -46,6 +50,22 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
         let init = unsafe { &mut *init };
         // SAFETY: By the contract of an operation.
         let (pd, user) = unsafe { (Slot::get((*srq).pd), UserData::without_input(udata)?) };
+        let xrc = match init.srq_type {
+            bindings::IB_SRQT_BASIC => None,
+            // SAFETY: By the contract of an operation. The type says which member is in use, and
+            // that there is a completion queue.
+            bindings::IB_SRQT_XRC => unsafe {
+                let xrcd = init.ext.__bindgen_anon_1.xrc.xrcd;
+                if xrcd.is_null() {
+                    return Err(EINVAL);
+                }
+                Some((
+                    XrcdSlot::<P>::get(xrcd),
+                    &CqSlot::<P>::get(init.ext.cq).value.0,
+                ))
+            },
+            _ => return Err(EOPNOTSUPP.into()),
+        };
         let revoker = Revoker::new()?;
         let posted = user.is_none().then(Posted::new).transpose()?;
         let wanted = SrqAttributes {
@@ -56,7 +76,7 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
         let value = P::Srq::new(
             pd,
             SrqInit {
-                is_basic: init.srq_type == bindings::IB_SRQT_BASIC,
+                xrc,
                 wanted,
                 kernel_queue: posted.clone(),
                 events: SrqEvents::new(&revoker),
@@ -64,6 +84,10 @@ pub(super) unsafe extern "C" fn create_srq<P: Provider>(
             user.as_ref(),
         )?;
         init.attr = value.attributes().to_raw();
+        if let Some(number) = value.number() {
+            // SAFETY: By the contract of an operation. The core leaves this field to the driver.
+            unsafe { (*srq).ext.__bindgen_anon_1.xrc.srq_num = number };
+        }
         // SAFETY: By the contract of an operation.
         unsafe { SrqSlot::<P>::fill_and_go_live(srq, revoker, (value, posted)) };
         Ok(())

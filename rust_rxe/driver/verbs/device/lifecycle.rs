@@ -37,6 +37,7 @@ use crate::driver::{
         Tally, //
     },
     prelude::*,
+    qp::XrcSrqs,
     table::Quota, //
 };
 use crate::transport::Counter;
@@ -176,6 +177,7 @@ impl Device {
             cqs: Quota::new(limits.max_cq)?,
             srqs: Quota::new(limits.max_srq)?,
             pds: Quota::new(limits.max_pd)?,
+            xrcds: Quota::new(limits.max_pd)?,
             ahs: Quota::new(limits.max_ah)?,
             regions: Quota::new(limits.max_mr)?,
             windows: Quota::new(limits.max_mw)?,
@@ -190,6 +192,7 @@ impl Device {
             namespace: namespace.id(),
             quotas,
             keys: Keys::new()?,
+            xrc_srqs: XrcSrqs::new()?,
             has_explained_first_gid: AtomicFlag::new(false),
             first_gid_checked: Atomic::new(0),
             link <- new_spinlock_bh!(Link { socket: Some(socket), ..Link::default() }),

@@ -20,7 +20,8 @@ use super::{
     qp::QpObject,
     settings,
     srq::SrqObject,
-    stack::Stack, //
+    stack::Stack,
+    xrcd::XrcdObject, //
 };
 use crate::abstractions::{
     net::{
@@ -47,6 +48,7 @@ use crate::driver::{
     },
     observe::Reporter,
     prelude::*,
+    qp::XrcSrqs,
     table::Quota,
     uapi, //
 };
@@ -76,6 +78,7 @@ pub(super) struct Quotas {
     pub(super) cqs: Arc<Quota>,
     pub(super) srqs: Arc<Quota>,
     pub(super) pds: Arc<Quota>,
+    pub(super) xrcds: Arc<Quota>,
     pub(super) ahs: Arc<Quota>,
     pub(super) regions: Arc<Quota>,
     pub(super) windows: Arc<Quota>,
@@ -97,6 +100,7 @@ pub(crate) struct Device {
     namespace: NamespaceId,
     pub(super) quotas: Quotas,
     pub(super) keys: Arc<Keys>,
+    pub(super) xrc_srqs: Arc<XrcSrqs>,
     has_explained_first_gid: AtomicFlag,
     /// The directory's generation when GID 0 was last looked at.
     first_gid_checked: Atomic<u32>,
@@ -184,6 +188,7 @@ impl Provider for Device {
     type Pd = PdObject;
     type Ah = AhObject;
     type Cq = CqObject;
+    type Xrcd = XrcdObject;
     type Srq = SrqObject;
     type Qp = QpObject;
     type Mr = MrObject;

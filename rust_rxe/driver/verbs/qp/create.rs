@@ -8,6 +8,7 @@ use super::{
         pd::PdObject,
         respond,
         settings::MAX_REQUESTS,
+        xrcd::require_xrc,
         User, //
     },
     service,
@@ -24,16 +25,21 @@ use crate::driver::{
         Orders,
         Verb, //
     },
-    mr::Accessor,
+    mr::{
+        Accessor,
+        PdId, //
+    },
     net::Endpoint,
     observe::Binding,
     prelude::*,
     qp::{
         Parts,
         Qp,
-        Strict, //
+        Strict,
+        XrcTarget, //
     },
     queue::{
+        Cq,
         ReceiveQueue,
         ReceiveRing,
         Ring,
@@ -42,7 +48,10 @@ use crate::driver::{
         Source, //
     },
     sched::Task,
-    table::Share,
+    table::{
+        next_serial,
+        Share, //
+    },
     uapi::{
         self,
         features::Features,
@@ -52,7 +61,6 @@ use crate::driver::{
         }, //
     }, //
 };
-use crate::transport::Service;
 use core::fmt;
 
 /// The most requests that an RC queue pair works on at once. The rest wait in the send queue.
@@ -66,14 +74,22 @@ fn explain(device: &Device, cause: fmt::Arguments<'_>) {
 /// Checks what is asked for, and rounds it up to what costs nothing more.
 fn check(device: &Device, init: &QpInit<'_, Device>) -> Result<(QpType, QpCapacity)> {
     let explain = |cause: fmt::Arguments<'_>| explain(device, cause);
-    let unknown = |kind: &u32| explain(format_args!("type {kind} is not RC, UC or UD"));
+    let unknown = |kind: &u32| explain(format_args!("type {kind} is not RC, UC, UD or XRC"));
     let kind = init.kind.inspect_err(unknown).map_err(|_| EOPNOTSUPP)?;
     if let flags @ 1.. = init.create_flags {
         explain(format_args!("create_flags {flags:#x} are not supported"));
         return Err(EOPNOTSUPP.into());
     }
     let mut wanted = init.capacity;
-    if init.srq.is_some() {
+    let is_xrc = matches!(kind, QpType::XrcInitiator | QpType::XrcTarget);
+    if is_xrc && init.srq.is_some() {
+        explain(format_args!("an XRC QP is not tied to one SRQ"));
+        return Err(EINVAL);
+    }
+    if kind == QpType::XrcTarget {
+        return Ok((kind, QpCapacity::default()));
+    }
+    if is_xrc || init.srq.is_some() {
         (wanted.max_recv_wr, wanted.max_recv_sge) = (0, 0);
     }
     let limits = device.stack.settings;
@@ -136,6 +152,7 @@ fn queues(
     let describe = |ring: &Ring| (ring.mapping(), ring.capacity().min(limit));
     let receive_ring = match shared {
         Some(shared) => shared,
+        None if init.kind == Ok(QpType::XrcInitiator) => ReceiveRing::None,
         None => {
             let ring = ReceiveRing::create(mappings, max_receives, receive_limits)?;
             (response.rq_mi, capacity.max_recv_wr) = describe(&ring);
@@ -149,11 +166,40 @@ fn queues(
     Ok((Source::User(sends), receives))
 }
 
+/// Those of an XRC target: no sends, and room for a receive of any SRQ.
+fn target_queues(device: &Device) -> Result<(Source, ReceiveQueue)> {
+    let limits = Limits {
+        max_sges: device.stack.settings.max_sge,
+        max_inline: 0,
+    };
+    Ok((
+        Source::None,
+        ReceiveQueue::new(ReceiveRing::None, None, limits)?,
+    ))
+}
+
+/// The CQs of a QP's sends and of its receives. One that has no receives of its own uses one CQ.
+fn cqs(init: &QpInit<'_, Device>, device: &Device, kind: QpType) -> Result<[Arc<Cq>; 2]> {
+    let [send, receive] = [init.send_cq, init.recv_cq].map(|cq| cq.map(|cq| cq.cq.clone()));
+    let only = match kind {
+        QpType::XrcTarget => Cq::unused(device.stack.queues.clone())?,
+        QpType::XrcInitiator => send.ok_or(EINVAL)?,
+        _ => return Ok(send.zip(receive).ok_or(EOPNOTSUPP)?.into()),
+    };
+    Ok([only.clone(), only])
+}
+
 impl QpObject {
     pub(super) fn create(init: QpInit<'_, Device>, user: User<'_>) -> Result<Self> {
-        // Only XRC and receive-side scaling do without one.
-        let pd = init.pd.ok_or(EOPNOTSUPP)?;
-        let device = &pd.device;
+        let device = match (init.pd, init.xrcd) {
+            (Some(pd), None) => &pd.device,
+            (None, Some(xrcd)) => &xrcd.device,
+            // It is for receive-side scaling, or a kernel consumer's XRC target.
+            _ => return Err(EOPNOTSUPP.into()),
+        };
+        if init.kind == Ok(QpType::XrcInitiator) {
+            require_xrc(user)?;
+        }
         device.admit(Verb::CreateQp)?;
         let (kind, capacity) = check(device, &init)?;
         let explain = |cause: fmt::Arguments<'_>| explain(device, cause);
@@ -165,7 +211,7 @@ impl QpObject {
         let share =
             share.inspect_err(|_| explain(format_args!("the device has all of its {limit}")))?;
         let depth = capacity.max_send_wr.max(capacity.max_recv_wr);
-        Self::build(init, pd, kind, capacity, share, user).inspect_err(|&error| match error {
+        Self::build(init, device, kind, capacity, share, user).inspect_err(|&error| match error {
             ENOMEM => explain(format_args!(
                 "there is no memory for queues of {depth} entries"
             )),
@@ -175,15 +221,21 @@ impl QpObject {
 
     fn build(
         init: QpInit<'_, Device>,
-        pd: &PdObject,
+        device: &Arc<Device>,
         kind: QpType,
         mut capacity: QpCapacity,
         _share: Share,
         user: User<'_>,
     ) -> Result<Self> {
-        let (device, service, signal_all) = (pd.device.clone(), service(kind), init.signal_all);
-        let (stack, is_reliable) = (&device.stack, service == Service::Reliable);
-        let (send_cq, receive_cq) = init.send_cq.zip(init.recv_cq).ok_or(EOPNOTSUPP)?;
+        let (device, service, signal_all) = (device.clone(), service(kind), init.signal_all);
+        let (stack, is_reliable) = (&device.stack, service.is_reliable());
+        let cqs = cqs(&init, &device, kind)?;
+        let xrc = init
+            .xrcd
+            .map(|xrcd| XrcTarget::new(xrcd.domain.clone()))
+            .transpose()?;
+        // Until a request names an SRQ, a target is in a PD that has no keys.
+        let pd = init.pd.map_or_else(|| PdId(next_serial()), |pd| pd.id);
         let directory = &stack.network.directory;
         let (number, claim) = directory.claim_qp(&device.port, kind == QpType::Gsi)?;
         let is_strict = stack.settings.strict && kind != QpType::Gsi;
@@ -193,14 +245,17 @@ impl QpObject {
         } else {
             1
         };
-        let slots = capacity.max_send_wr.min(in_flight);
         let wanted = capacity.max_send_wr;
-        let (source, receives) = queues(&init, pd, user, slots, &mut capacity)?;
+        let slots = wanted.min(in_flight).max(1);
+        let (source, receives) = match init.pd {
+            Some(pd) => queues(&init, pd, user, slots, &mut capacity)?,
+            None => target_queues(&device)?,
+        };
         let mut strict = None;
         if is_strict {
             capacity.max_send_wr = wanted;
             let delay = u64::from(stack.settings.strict_delay_us).saturating_mul(1000);
-            strict = Some(Strict::new(slots, wanted, delay)?);
+            strict = Some(Strict::new(slots, wanted.max(1), delay)?);
         }
         let context = user.map(|user| user.context()).transpose()?;
         let is_quiet = context.is_some_and(|context| context.features.has(Features::QUIET_POSTS));
@@ -213,10 +268,10 @@ impl QpObject {
         let endpoint = Endpoint {
             port: device.port.clone(),
             task: Task::new(stack.queues.clone(), waiting, is_reliable, bell)?,
-            is_user: user.is_some(),
+            is_user: user.is_some() || xrc.is_some(),
             is_gone: AtomicFlag::new(false),
             counters: Binding::none(),
-            has_srq: init.srq.is_some(),
+            has_srq: init.srq.is_some() || xrc.is_some(),
             orders: Orders::new(),
         };
         let qp = Qp::new(Parts {
@@ -227,12 +282,13 @@ impl QpObject {
             workspaces: stack.workspaces.clone(),
             queues: stack.queues.clone(),
             events: init.events,
-            cqs: [send_cq.cq.clone(), receive_cq.cq.clone()],
+            cqs,
             slots,
             sends: SendQueue::new(source, slots, service, signal_all)?,
             receives,
-            receive_pd: init.srq.map_or(pd.id, |srq| srq.pd),
-            memory: Accessor::new(device.keys.clone(), pd.id),
+            receive_pd: init.srq.map_or(pd, |srq| srq.pd),
+            xrc,
+            memory: Accessor::new(device.keys.clone(), pd),
             held_quota: device.quotas.held.clone(),
             strict,
         })?;

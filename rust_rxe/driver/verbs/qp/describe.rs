@@ -3,7 +3,10 @@
 //! What `rdma -dd resource show qp` adds for a queue pair.
 
 use super::QpObject;
-use crate::abstractions::rdma::Details;
+use crate::abstractions::rdma::{
+    Details,
+    QpType, //
+};
 use crate::driver::{
     prelude::*,
     qp::Survey, //
@@ -25,15 +28,25 @@ impl QpObject {
             None => (c"rq_used", c"rq_size", self.capacity.max_recv_wr),
         };
         let [send_cq_used, recv_cq_used] = survey.completions;
-        for (name, value) in [
-            (c"sq_used", survey.sends),
-            (c"sq_size", self.capacity.max_send_wr),
-            (receives.0, survey.receives),
-            (receives.1, receives.2),
-            (c"send_cq_used", send_cq_used),
-            (c"recv_cq_used", recv_cq_used),
+        let (sends, takes) = match self.kind {
+            QpType::XrcInitiator => (true, false),
+            QpType::XrcTarget => (false, survey.last_srq.is_some()),
+            _ => (true, true),
+        };
+        if let Some(srq) = survey.last_srq {
+            details.number(c"last_srq", srq.get().into())?;
+        }
+        for (applies, name, value) in [
+            (sends, c"sq_used", survey.sends),
+            (sends, c"sq_size", self.capacity.max_send_wr),
+            (takes, receives.0, survey.receives),
+            (takes, receives.1, receives.2),
+            (sends, c"send_cq_used", send_cq_used),
+            (takes, c"recv_cq_used", recv_cq_used),
         ] {
-            details.number(name, value.into())?;
+            if applies {
+                details.number(name, value.into())?;
+            }
         }
         details.text(c"waits_for", format_args!("{}", survey.wait.name()))?;
         // It has spaces, so it comes last.

@@ -36,7 +36,8 @@ use crate::driver::{
 };
 use crate::transport::{
     Operation,
-    Service, //
+    Service,
+    State, //
 };
 use core::net::IpAddr;
 
@@ -53,6 +54,7 @@ pub(crate) struct QpObject {
 fn service(kind: QpType) -> Service {
     match kind {
         QpType::Rc => Service::Reliable,
+        QpType::XrcInitiator | QpType::XrcTarget => Service::Extended,
         QpType::Uc => Service::Unreliable,
         QpType::Ud | QpType::Gsi => Service::Datagram,
     }
@@ -66,6 +68,7 @@ impl QpObject {
 
     #[inline]
     fn check_can_send(&self) -> Result {
+        ensure(self.kind != QpType::XrcTarget, EINVAL)?;
         let early = [QpState::Reset, QpState::Init, QpState::Rtr];
         ensure(!early.into_iter().any(|state| self.qp.is_in(state)), EINVAL)
     }
@@ -147,6 +150,14 @@ impl rdma::QueuePair<Device> for QpObject {
 
 impl Drop for QpObject {
     fn drop(&mut self) {
+        if self.kind == QpType::XrcTarget {
+            // The receive that it is filling may be that of a process which lives on.
+            let _ = self.qp.lock(|locked| {
+                locked.settle();
+                locked.move_to(State::Error, false);
+                Ok(())
+            });
+        }
         self.qp.destroy();
     }
 }
