@@ -4,7 +4,7 @@
 from pathlib import Path
 
 import pytest
-from harness import kernel
+from harness import kernel, provider
 from harness.kernel import RUST, C, KernelLog, Module
 from harness.network import Network
 from harness.process import Process
@@ -18,9 +18,18 @@ def pytest_addoption(parser):
     parser.addoption("--driver", choices=(RUST, C), default=RUST, help="the driver under test")
     parser.addoption("--module", type=Path, default=Path("results/stock/rust_rxe.ko").resolve())
     parser.addoption("--strict-mode", action="store_true", help="load the module with strict=1")
+    parser.addoption("--provider", choices=(provider.STOCK, provider.OURS), default=provider.STOCK)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests that are for the other provider."""
+    other = "provider" if config.option.provider == provider.STOCK else "stock_provider"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
 
 
 def pytest_sessionstart(session):
+    provider.choose(session.config.option.provider)
     if not session.config.option.collectonly:
         kernel.require_virtual_machine()
         session.config.stash[_LOG] = KernelLog()

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Our end of the rings. Nothing here makes a system call.
+
+mod completions;
+mod receives;
+mod ring;
+mod sends;
+mod word;
+
+pub(crate) use completions::{Completions, Drains};
+pub(crate) use receives::Receives;
+pub(crate) use sends::{operands, Head, Sends, Wqe};
