@@ -5,11 +5,21 @@
 # What a user supplies reaches the scripts through the environment, and is never expanded.
 inputs := BETWEEN BINDGEN CMD CROSS_COMPILE DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES \
 	PROFILE ROUNDS RUSTC SEEDS TEST TIME VECTORS
-$(foreach name,$(inputs),$(eval override export $(name) := $$(value $(name))))
+given := $(foreach name,$(.VARIABLES),$(if $(findstring command,$(origin $(name))),$(name)))
+$(foreach name,$(inputs) $(filter-out $(inputs),$(given)),$(eval override export $(name) := $$(value $(name))))
 MAKEOVERRIDES :=
-# Many environments set ARCH for something else.
-override export VM_ARCH := $(if $(findstring command,$(origin ARCH)),$(value ARCH))
+
+# Many environments set ARCH, ENV or TIMEOUT for something else, so these count only on the command line.
+any-arch := $(value ARCH)
+override export VM_ARCH := $(if $(filter ARCH,$(given)),$(any-arch))
 override export ARCH := $(VM_ARCH)
+run shell: override ARCH := $(any-arch)
+option = $(if $(filter $1,$(given)),$2 "$$$1")
+run-options := $(call option,SHARE,--share) $(call option,ENV,--env) $(call option,CPUS,--cpus) \
+	$(call option,MEMORY,--memory) $(call option,HOSTS,--hosts) $(call option,MTU,--mtu) \
+	$(call option,NETWORK,--network) $(call option,PARAMS,--params) $(call option,STRICT,--strict) \
+	$(call option,CARD,--card) $(call option,FAULTS,--faults) $(call option,FAULTS_FILE,--faults-file) \
+	$(call option,TIMEOUT,--timeout) $(call option,ARTIFACTS,--artifacts) $(call option,PCAP,--pcap)
 
 in-root := scripts/in-root
 kernel := "$$(scripts/kernel-name)"
@@ -36,11 +46,11 @@ demo: ## Set everything up, boot a virtual machine, and move data between two ho
 	@scripts/vm-module $(kernel)
 	@$(in-root) scripts/vm --kernel $(kernel) --timeout 600 -- scripts/two-hosts scripts/demo
 
-shell: ## Open a shell in that machine; takes DIR and PACKAGES as `run` does
-	@scripts/run --terminal
+shell: ## Open a shell in that machine; takes the variables of `run`
+	@exec scripts/run --terminal $(run-options)
 
-run: ## Run CMD='...' there, in your folder DIR, with Debian's PACKAGES='...'; takes KERNEL and ARCH
-	@scripts/run
+run: ## Run CMD='...' there, in your folder DIR, with Debian's PACKAGES='...'; `scripts/run --help` has more
+	@exec scripts/run $(run-options)
 
 test: ## Run the linters, the host tests and the in-VM tests; TEST=<name> picks in-VM tests
 test-all: ## The same, with the long runs and the full cross-products

@@ -10,7 +10,7 @@ root=$cache/root
 # shellcheck disable=SC2034
 readonly stock_series=7.3 not_offered_status=69
 
-say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
+say() { if [ -t 2 ]; then printf '\033[1m==> %s\033[0m\n' "$*"; else printf '==> %s\n' "$*"; fi >&2; }
 
 die() {
 	printf 'error: %s\n' "$*" >&2
@@ -38,13 +38,16 @@ wait_for() {
 	done
 }
 
-# In a guest. Usage: load_module FILE [OTHER_MODULE...]
+# In a guest. Usage: load_module FILE [OTHER_MODULE...] [-- PARAMETER...]
 load_module() {
-	local needed
+	local file=$1 needed
 	grep -q virtme_hostname= /proc/cmdline || die "this loads a kernel module, so it runs only in the virtual machine"
-	IFS=, read -ra needed < <(modinfo -F depends "$1")
-	modprobe -a "${@:2}" "${needed[@]}"
-	insmod "$1"
+	IFS=, read -ra needed < <(modinfo -F depends "$file")
+	while shift && [ "${1:---}" != -- ]; do needed+=("$1"); done
+	modprobe -a "${needed[@]}"
+	insmod "$file" "${@:2}" && return
+	dmesg --notime | grep rust_rxe | grep -v taint >&2 || true
+	die "the module did not load${2:+ with ${*:2}}"
 }
 
 # An architecture goes by Debian's name, amd64 or arm64.

@@ -17,7 +17,7 @@ def copy_checkout(destination):
     destination.mkdir()
     for name in ("Makefile", "Kbuild"):
         shutil.copy(CHECKOUT / name, destination)
-    for name in ("rust_rxe", "scripts", "tools/packaging"):
+    for name in ("rust_rxe", "scripts", "tools/ci", "tools/faults", "tools/packaging"):
         shutil.copytree(CHECKOUT / name, destination / name)
     return destination
 
@@ -32,6 +32,10 @@ class Checkout:
         return subprocess.run(
             [*self._prefix, *argv], cwd=self.path, input=stdin, capture_output=True, text=True
         )
+
+    def under(self, *prefix):
+        """The same, with that command in front of each."""
+        return Checkout(self.path, (*prefix, *self._prefix))
 
     def make(self, *targets, **variables):
         return self.run("make", *targets, *(f"{name}={value}" for name, value in variables.items()))
