@@ -4,7 +4,7 @@
 
 # What a user supplies reaches the scripts through the environment, and is never expanded.
 inputs := BETWEEN BINDGEN CMD CROSS_COMPILE DIR INSTALL_MOD_PATH JOBS KDIR KERNEL MIRROR MODULE ONLY PACKAGES \
-	PROFILE ROUNDS RUSTC SEEDS TEST TIME VECTORS
+	PROFILE RDMA_CORE ROUNDS RUSTC SEEDS TEST TIME VECTORS
 given := $(foreach name,$(.VARIABLES),$(if $(findstring command,$(origin $(name))),$(name)))
 $(foreach name,$(inputs) $(filter-out $(inputs),$(given)),$(eval override export $(name) := $$(value $(name))))
 MAKEOVERRIDES :=
@@ -19,7 +19,8 @@ run-options := $(call option,SHARE,--share) $(call option,ENV,--env) $(call opti
 	$(call option,MEMORY,--memory) $(call option,HOSTS,--hosts) $(call option,MTU,--mtu) \
 	$(call option,NETWORK,--network) $(call option,PARAMS,--params) $(call option,STRICT,--strict) \
 	$(call option,CARD,--card) $(call option,FAULTS,--faults) $(call option,FAULTS_FILE,--faults-file) \
-	$(call option,TIMEOUT,--timeout) $(call option,ARTIFACTS,--artifacts) $(call option,PCAP,--pcap)
+	$(call option,TIMEOUT,--timeout) $(call option,ARTIFACTS,--artifacts) $(call option,PCAP,--pcap) \
+	$(call option,PROVIDER,--provider)
 
 in-root := scripts/in-root
 kernel := "$$(scripts/kernel-name)"
@@ -27,7 +28,7 @@ vectors := $(if $(VECTORS),--bind "$$VECTORS" /mnt/vectors.tsv)
 
 .NOTPARALLEL:
 .PHONY: module install uninstall clean help demo shell run test test-all test-debug test-host \
-	test-kernels lint soak soak-teardown soak-differential fuzz bench deb doc rust-analyzer
+	test-kernels lint soak soak-teardown soak-differential fuzz bench deb provider doc rust-analyzer
 
 module: ## Build rust_rxe.ko for the running kernel, or for KDIR=<prepared tree>
 	@scripts/native build
@@ -119,6 +120,15 @@ endif
 deb: ## Build the DKMS package in results
 	@scripts/setup deb
 	@$(in-root) scripts/build-deb results
+
+provider: ## Build our verbs provider and its package in results; or only the first, here, for RDMA_CORE=<build folder>
+ifneq ($(RDMA_CORE),)
+	@scripts/build-provider results/provider
+else
+	@scripts/setup demo provider deb
+	@$(in-root) scripts/build-provider results/provider
+	@$(in-root) scripts/build-provider-deb results
+endif
 
 doc: ## Build the module's rustdoc in results/doc
 	@scripts/setup demo

@@ -5,10 +5,10 @@
 # What run-vm and the guest are told.
 readonly settings=(
 	line terminal dir cwd work places variables cpus memory hosts mtu network parameters strict card
-	faults faults_in_file limit artifacts pcap
+	faults faults_in_file limit artifacts pcap provider
 )
 line=${CMD:-} terminal='' prepare='' dir='' cwd=/src work='' cpus=2 memory=4G hosts=2 mtu=1500
-strict='' card='' faults='' faults_in_file='' limit='' artifacts='' pcap=''
+strict='' card='' faults='' faults_in_file='' limit='' artifacts='' pcap='' provider=stock
 variables=() network=() parameters=()
 # For each path in the guest, the host's folder that is there.
 declare -A places=()
@@ -125,6 +125,10 @@ read_value() {
 		strict=${value#0}
 		;;
 	--card) card=$value ;;
+	--provider)
+		[[ $value =~ ^(stock|rust_rxe)$ ]] || refuse "is stock or rust_rxe, not '$value'"
+		provider=$value
+		;;
 	--faults) faults=$value ;;
 	--faults-file)
 		[[ -r $value && ! -d $value ]] || refuse "names '$value', which is not a file that can be read"
@@ -145,7 +149,7 @@ read_options() {
 		--terminal) terminal=1 ;;
 		--prepare) prepare=1 ;;
 		--share | --env | --cpus | --memory | --hosts | --mtu | --network | --params | --strict | --card | \
-			--faults | --faults-file | --timeout | --artifacts | --pcap)
+			--faults | --faults-file | --timeout | --artifacts | --pcap | --provider)
 			[[ $1 = *=* || $# -gt 1 ]] || refuse "needs a value"
 			if [[ $1 = *=* ]]; then value=${1#*=}; else value=$2 && shift; fi
 			[ -z "$value" ] || read_value

@@ -7,8 +7,8 @@
 use std::{env, fs, path::PathBuf, process::Command};
 
 const OF_RDMA_CORE: &str = "(ibv|verbs|uverbs|ib_uverbs|IBV|VERBS|UVERBS|IB_USER_VERBS)_.*\
-    |execute_ioctl|rdma_driver_id|PACKAGE_VERSION";
-const OF_LIBC: &str = "mmap|munmap|write|dladdr|dlopen|clock_gettime|__errno_location\
+    |_verbs_init_and_alloc_context|rdma_driver_id|PACKAGE_VERSION";
+const OF_LIBC: &str = "free|mmap|munmap|write|dladdr|dlopen|clock_gettime|__errno_location\
     |E[A-Z]+|(PROT|MAP|RTLD|CLOCK)_.*";
 
 /// The calls that gained an argument after rdma-core 56: a `cfg`, the call and the argument.
@@ -75,7 +75,10 @@ fn main() {
     fs::write(output, bindings).unwrap();
 
     println!("cargo::rustc-link-search={}/lib", tree.display());
-    println!("cargo::rustc-link-lib=ibverbs");
+    println!("cargo::rustc-link-lib=dylib:+verbatim=libibverbs.so.1");
+    // The headers declare calls that the library does not export. With one of those, libibverbs
+    // would only warn, and use the stock provider.
+    println!("cargo::rustc-link-arg=-Wl,-z,defs");
 }
 
 fn between<'a>(text: &'a str, start: &str, end: char) -> &'a str {

@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from conftest import CHECKOUT
 from scapy.all import IP, Ether, raw, rdpcap
 from scapy.contrib.roce import BTH
 
@@ -195,6 +196,7 @@ def test_a_wrong_value_is_named_before_any_set_up(checkout):
         "MTU": ("351", "65536"),
         "TIMEOUT": ("0", "5m", "1.5"),
         "STRICT": ("2", "maybe"),
+        "PROVIDER": ("rxe", "mlx5"),
         "ENV": ("A=1", "$(id)", "IS_NOT_SET"),
         "SHARE": ("absent", "Makefile", "/usr", "/proc/1"),
         "ARTIFACTS": ("Makefile", "Makefile/below"),
@@ -310,3 +312,16 @@ def test_the_machine_ends_with_a_job_that_is_cancelled(users_checkout, module):
     while status.exists() and status.read_text():
         assert time.monotonic() < deadline
         time.sleep(0.2)
+
+
+@pytest.mark.slow
+def test_our_provider_is_used_only_when_the_command_line_asks(users_checkout, module):
+    ignored = shutil.ignore_patterns("target", "__pycache__")
+    shutil.copytree(
+        CHECKOUT / "tools", users_checkout.path / "tools", ignore=ignored, dirs_exist_ok=True
+    )
+    command = "on-host peer ibv_devinfo -v -d rxe1 | grep -cw XRC"
+    with_ours = users_checkout.make("run", CMD=command, MODULE=module, PROVIDER="rust_rxe")
+    assert with_ours.stdout == "1\n", with_ours.stderr
+    inherited = users_checkout.under("env", "PROVIDER=rust_rxe")
+    assert inherited.make("run", CMD=command, MODULE=module).stdout == "0\n"

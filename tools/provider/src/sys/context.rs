@@ -2,7 +2,7 @@
 
 //! A process's handle on a device, and the table of its verbs.
 
-use super::object::{status, with_reply, Message, Object};
+use super::object::{refuse, status, with_reply, Message};
 use super::{c::*, cq, dm, domain, mr, post, qp, srq, Mapped};
 use crate::errno::{check, ensure, Result, EINVAL, ENOMEM, EOPNOTSUPP};
 use crate::offer;
@@ -13,51 +13,60 @@ use crate::uapi::{
 use std::ffi::{c_int, c_void};
 use std::{mem::offset_of, ptr};
 
+#[derive(Clone, Copy)]
 pub(super) struct Context {
     pub(super) features: Features,
     pub(super) is_imported: bool,
 }
 
-impl Object for Context {
-    type Base = verbs_context;
+/// Unlike our other objects, this is allocated by libibverbs.
+#[repr(C)]
+struct Whole {
+    base: verbs_context,
+    ours: Context,
 }
 
-unsafe fn whole(context: *mut ibv_context) -> *mut verbs_context {
-    context.byte_sub(offset_of!(verbs_context, context)).cast()
+unsafe fn whole(context: *mut ibv_context) -> *mut Whole {
+    context.byte_sub(offset_of!(Whole, base.context)).cast()
 }
 
 impl Context {
     #[inline]
-    pub(super) unsafe fn behind<'a>(context: *mut ibv_context) -> &'a Self {
-        Self::of(whole(context))
+    pub(super) unsafe fn behind(context: *mut ibv_context) -> Self {
+        (*whole(context)).ours
     }
 
-    /// Makes a context on `file`, which is closed if `agree` on the features fails.
+    /// Makes a context on `file`, if it can `agree` with the module on the features.
     unsafe fn on(
         device: *mut ibv_device,
         file: c_int,
         is_imported: bool,
         agree: impl FnOnce(*mut verbs_context) -> Result<u64>,
     ) -> *mut verbs_context {
-        let features = Features::default();
-        Self {
-            features,
-            is_imported,
+        let (size, offset) = (size_of::<Whole>(), ptr::null_mut());
+        let base: *mut verbs_context =
+            _verbs_init_and_alloc_context(device, file, size, offset, RDMA_DRIVER_RXE).cast();
+        if base.is_null() {
+            return refuse(ENOMEM);
         }
-        .create(|base, context| {
-            if verbs_init_context(base, device, file, RDMA_DRIVER_RXE) != 0 {
-                return Err(ENOMEM);
+        match agree(base).map(Features) {
+            Ok(features) => {
+                (*base.cast::<Whole>()).ours = Self {
+                    features,
+                    is_imported,
+                };
+                verbs_set_ops(base, &verbs(features));
+                base
             }
-            context.features.0 = agree(base).inspect_err(|_| {
+            Err(error) => {
                 // A file that cannot be imported stays its owner's.
                 if is_imported {
                     (*base).context.cmd_fd = -1;
                 }
-                verbs_uninit_context(base)
-            })?;
-            verbs_set_ops(base, &verbs(context.features));
-            Ok(())
-        })
+                close(&raw mut (*base).context);
+                refuse(error)
+            }
+        }
     }
 }
 
@@ -115,8 +124,8 @@ pub(super) unsafe extern "C" fn import(device: *mut ibv_device, file: c_int) -> 
 }
 
 unsafe extern "C" fn close(context: *mut ibv_context) {
-    verbs_uninit_context(whole(context));
-    Context::free(whole(context));
+    verbs_uninit_context(whole(context).cast());
+    free(whole(context).cast());
 }
 
 /// Only the extended command knows the context's features, so it is used for any `size`.

@@ -2,11 +2,12 @@
 """Which provider serves our devices. A process chooses once, as it first lists them."""
 
 import os
+import platform
 from pathlib import Path
 
 STOCK, OURS = "stock", "rust_rxe"
 # libibverbs adds the rest of the file's name.
-LIBRARY = Path(__file__).parents[4] / "results/provider/librust_rxe"
+LIBRARY = Path(__file__).parents[4] / "results/provider" / platform.machine() / "librust_rxe"
 
 
 def choose(provider):

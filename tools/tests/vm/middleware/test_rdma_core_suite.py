@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from harness import provider
 from verbs.support import huge_pages
 
 PAGE = Path(__file__).parents[4] / "Documentation/rdma-core-suite.md"
@@ -14,16 +15,17 @@ PAGE = Path(__file__).parents[4] / "Documentation/rdma-core-suite.md"
 
 def listed_skips():
     """For each test that the page lists, what the suite says when it skips."""
-    skips = {}
-    for says, count, cell in re.findall(
-        r"^\| (.+?) \| .+ \| (\d+) \| (.+) \|$", PAGE.read_text(), re.M
-    ):
+    skips, text = {}, PAGE.read_text()
+    if provider.chosen() == provider.OURS:
+        text = text.partition("## Skipped only with the stock provider")[0]
+    for says, count, cell in re.findall(r"^\| (.+?) \| .+ \| (\d+) \| (.+) \|$", text, re.M):
         names = re.findall(r"`(\w+)`", cell)
         assert len(names) == int(count)
         skips |= dict.fromkeys(names, says)
     return skips
 
 
+@pytest.mark.each_provider
 @pytest.mark.timeout(1000)
 def test_nothing_fails_and_only_what_is_listed_skips(lab, network, tmp_path, pytestconfig):
     host = network.pair(lab.driver, None).a
@@ -46,4 +48,5 @@ def test_nothing_fails_and_only_what_is_listed_skips(lab, network, tmp_path, pyt
     reasons = [(name.rpartition(".")[2], why) for name, why in skipped]
     assert sorted(name for name, _ in reasons) == sorted(listed)
     assert [(name, why) for name, why in reasons if listed[name] not in why] == []
-    assert f"{len(passed)} pass, none fails and {len(skipped)} skip" in PAGE.read_text()
+    result = f"{len(passed)} pass, none fails and {len(skipped)} skip"
+    assert re.search(rf"^\| \[?{provider.chosen()}\b.* \| {result} \|$", PAGE.read_text(), re.M)

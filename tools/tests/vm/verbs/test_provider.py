@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Our provider by itself: which devices it takes, and what it does without the module's help."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import programs, provider
+from harness.process import run
+from harness.provider import OURS, STOCK
+
+from verbs.support import BUILT, run_program
+
+pytestmark = pytest.mark.provider
+
+(INSTALLED,) = Path("/usr/lib").glob("*/libibverbs/librxe-rdmav*.so")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "inline_list",
+        "failed_batches",
+        "refused_requests",
+        "threads",
+        "arming_in_a_poll",
+        "domains",
+        "import",
+        "changed_user",
+    ],
+)
+def test_provider_calls(pair, case):
+    run_program("provider_calls", pair, case)
+
+
+@pytest.mark.parametrize("program", ["ibv_rc_pingpong", "ibv_uc_pingpong", "ibv_srq_pingpong"])
+@pytest.mark.parametrize("providers", [(OURS, STOCK), (STOCK, OURS)], ids="-".join)
+def test_either_provider_talks_to_the_other(pair, program, providers):
+    port = programs.new_port()
+    client, server = (
+        [*provider.prefix(name), program, "-d", host.device, "-g", host.gid_index(4), "-p", port]
+        + ["-n", 40, "-c", "-e"]
+        for host, name in zip(pair, providers, strict=True)
+    )
+    started = programs.start_both(pair.a, [*client, pair.b.ipv4], pair.b, server, port)
+    for output in programs.finish_both(started):
+        assert "40 iters in" in output and "invalid data" not in output
+
+
+def serving(pair, *prefix):
+    """The provider of each host's device, with no warning from libibverbs."""
+    lines = run(*prefix, BUILT / "programs/provider_name").output.splitlines()
+    names = dict(line.split(maxsplit=1) for line in lines)
+    assert set(names.values()) <= {OURS, STOCK}, lines
+    return [names[host.device.name] for host in pair]
+
+
+@pytest.fixture
+def as_packaged(tmp_path):
+    """What goes before a command that is to find the files as the package leaves them."""
+    folder = shutil.copytree(INSTALLED.parent, tmp_path / "providers")
+    (folder / INSTALLED.name).rename(folder / f"{INSTALLED.name}.stock")
+    (ours,) = provider.LIBRARY.parent.glob("librust_rxe-*.so")
+    shutil.copy(ours, folder / INSTALLED.name)
+    script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
+    mounted = ["unshare", "--mount", "sh", "-c", script, "sh", folder, INSTALLED.parent]
+    return [*mounted, *provider.prefix(STOCK)]
+
+
+def test_the_provider_takes_only_our_devices(lab, as_packaged):
+    pair = lab.pair("us-c")
+    assert serving(pair, *provider.prefix(STOCK)) == [STOCK, STOCK]
+    assert serving(pair, *provider.prefix(OURS)) == [OURS, STOCK]
+    assert serving(pair, *as_packaged) == [OURS, STOCK]
+
+
+@pytest.mark.parametrize(("step", "expected"), [((0, 1), OURS), ((1, 0), STOCK)])
+def test_the_provider_stands_aside_for_a_new_release(lab, as_packaged, tmp_path, step, expected):
+    library = (INSTALLED.parents[1] / "libibverbs.so.1").resolve()
+    stem, major, minor = library.name.rsplit(".", 2)
+    upgraded = tmp_path / f"{stem}.{int(major) + step[0]}.{int(minor) + step[1]}"
+    (tmp_path / "libibverbs.so.1").symlink_to(shutil.copy(library, upgraded))
+    prefix = [*as_packaged, f"LD_LIBRARY_PATH={tmp_path}"]
+    assert serving(lab.pair("us-c"), *prefix) == [expected, STOCK]
