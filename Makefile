@@ -57,6 +57,7 @@ test: ## Run the linters, the host tests and the in-VM tests; TEST=<name> picks 
 test-all: ## The same, with the long runs and the full cross-products
 test test-all:
 	@scripts/setup demo vm test deb
+	@! $(in-root) scripts/check --kernel $(kernel) needs-others $@ "$$TEST" || scripts/setup vm others
 	@scripts/vm-module $(kernel)
 ifeq ($(TEST),)
 	@[ $(kernel) = stock ] || MODULE= scripts/vm-module stock
