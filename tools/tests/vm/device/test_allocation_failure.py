@@ -4,6 +4,7 @@
 import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness import kernel
@@ -18,8 +19,11 @@ from pyverbs.pd import PD
 from pyverbs.pyverbs_error import PyverbsError
 from pyverbs.qp import QP, QPCap, QPInitAttr
 from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
+from verbs.backings import DM_ACCESS
+from verbs.dma_buf import exported, exporting, held
 
 from device.raw_commands import RawQp
+from device.raw_context import DEVICE_MEMORY, DMA_BUF, REREGISTRATION, RawContext, word
 
 pytestmark = [pytest.mark.debug_only, pytest.mark.timeout(1800)]
 
@@ -110,6 +114,33 @@ def test_resizing(pair, kernel_log):
     spare = CQ(a.context, 16)
     assert sweep(lambda: spare.resize(200), kernel_log) > 0
     transfer(a, b, "send", 5000)
+
+
+def test_the_memory_verbs_of_our_provider(pair, kernel_log):
+    end = Endpoint(pair.a)
+    with exporting(), open(exported(1 << 16), "rb") as buffer, RawContext(pair.a) as context:
+        context.open(word(REREGISTRATION | DMA_BUF | DEVICE_MEMORY))
+        pd, dm = context.alloc_pd(), context.alloc_dm(8)
+        mr = context.reg_mr(pd, end.address, 8, ALL_ACCESS)
+
+        def undone(handle, destroy=context.dereg_mr):
+            return SimpleNamespace(close=lambda: destroy(handle))
+
+        def register_again(access):
+            flags = e.IBV_REREG_MR_CHANGE_TRANSLATION | e.IBV_REREG_MR_CHANGE_ACCESS
+            context.rereg_mr(mr, flags, end.address, 1 << 16, access=access)
+
+        for call in (
+            lambda: undone(context.alloc_dm(1 << 16), context.free_dm),
+            lambda: undone(context.reg_dm_mr(pd, dm, 0, 8, DM_ACCESS)),
+            lambda: undone(context.reg_dmabuf_mr(pd, buffer.fileno(), 0, 8, ALL_ACCESS)),
+            lambda: register_again(ALL_ACCESS),
+            lambda: register_again(e.IBV_ACCESS_ON_DEMAND),
+        ):
+            assert sweep(call, kernel_log) > 0
+        assert held() == (1, 0, 0, 0)
+        context.free_dm(dm)
+        context.alloc_dm(context.max_dm_size())
 
 
 def test_joining_a_multicast_group(pair, kernel_log):

@@ -89,6 +89,7 @@ def test_a_bad_value_fails_the_load_and_is_named(lab, kernel_log):
     lab.unload()
     bad = [("max_qp", 0), ("max_mr", 1 << 31), ("max_qp_rd_atom", 129), ("max_sge", 33)]
     bad += [("max_qp_wr", 0), ("max_srq_wr", 1 << 21), ("max_cqe", 1 << 22)]
+    bad += [("max_dm_size", (1 << 30) + 1)]
     for name, value in [*bad, ("max_gid", 1), ("max_inline_data", 513), ("batching", "maybe")]:
         result = run("insmod", lab.module.path, f"{name}={value}", check=False)
         assert "Invalid parameters" in result.output and not is_loaded(RUST)
