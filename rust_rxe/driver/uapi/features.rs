@@ -26,7 +26,6 @@ pub(crate) const MEMORY_ATTRIBUTE: u16 = 0x1003;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Features(pub(crate) u64);
 
-#[allow(dead_code, reason = "some are not granted yet")]
 impl Features {
     /// A region can be registered again.
     pub(crate) const REREGISTRATION: Self = Self(1 << 0);

@@ -20,6 +20,7 @@ GROUP = "233.252.0.9"
         ("rc", "--odp"),
         ("rc", "--odp --iodp"),
         ("rc", "--new_send"),
+        pytest.param("rc", "--dm", marks=pytest.mark.provider),
         ("uc", ""),
         ("ud", "--events"),
         ("srq", ""),
