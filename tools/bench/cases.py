@@ -18,6 +18,7 @@ from bench.model import (
     FILLED,
     INSTRUCTIONS,
     MEDIAN,
+    PROVIDER,
     RATE,
     RESENT,
     SHARE,
@@ -68,12 +69,20 @@ def cost(testbed: Testbed) -> Iterator[Case]:
         # QEMU's own threads decide how an emulated card batches.
         return Case(name, measure, contenders, at_most(share, US), steady=link.card is None)
 
+    def with_provider(stock: Case) -> Case:
+        targets = {
+            "64 B write": at_most(1 / 4, PROVIDER),
+            "64 B write, one at a time": (Target(INSTRUCTIONS, 1, US, PROVIDER, at_most=True),),
+        }.get(stock.name, ())
+        contenders = (*stock.contenders, PROVIDER)
+        return replace(stock, contenders=contenders, targets=stock.targets + targets)
+
     veth, verbs = Link(), ("write", "read", "send")
     for size, in_flight, share in (("64 KiB", 16, 1 / 7), ("4 KiB", 32, 1 / 3), ("64 B", 64, 0.4)):
         for verb in verbs:
-            yield case(f"{size} {verb}", veth, verb, SIZES[size], in_flight, share)
+            yield with_provider(case(f"{size} {verb}", veth, verb, SIZES[size], in_flight, share))
     for verb in verbs:
-        yield case(f"64 B {verb}, one at a time", veth, verb, 64, 1, 0.5)
+        yield with_provider(case(f"64 B {verb}, one at a time", veth, verb, 64, 1, 0.5))
     yield case("fetch-and-add, one at a time", veth, "add", 8, 1, 0.5)
     for size, length in (("64 B", 64), ("1 KiB", 1024)):
         yield case(f"{size} UD send", veth, "datagram", length, 64, 0.5)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from harness import process, programs
+from harness import process, programs, provider
 
-from bench.model import INSTRUCTIONS, TCP, US, C, Case, Results, Sample
+from bench.model import INSTRUCTIONS, PROVIDER, TCP, US, C, Case, Results, Sample
 from bench.rounds import run_rounds
 from bench.testbed import Link, Testbed
 
@@ -23,9 +23,11 @@ ROUNDS_IN_DOUBT = 4
 
 
 def _count(program: str, testbed: Testbed, link: Link, contender: str, *words: object) -> Sample:
-    pair = testbed.pair(contender, link)
+    is_own = contender == PROVIDER
+    pair = testbed.pair(US if is_own else contender, link)
     a, b = ((host.device, host.gid_index(link.ip_version)) for host in pair)
-    return {INSTRUCTIONS: float(process.run(PROGRAMS / program, *a, *b, *words).output) / 1000}
+    command = [*provider.prefix(provider.OURS if is_own else provider.STOCK), PROGRAMS / program]
+    return {INSTRUCTIONS: float(process.run(*command, *a, *b, *words).output) / 1000}
 
 
 def _tcp_write(testbed: Testbed, link: Link, size: int) -> Sample:

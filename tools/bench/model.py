@@ -11,6 +11,8 @@ from pathlib import Path
 US, C, US_TO_C, C_TO_US, SIW, TCP = "rust_rxe", "C", "rust_rxe>C", "C>rust_rxe", "siw", "TCP"
 # The C driver once more, on hosts of its own. Its ratio to the first is the noise of the method.
 CONTROL = "C again"
+# This driver with its own provider. Everyone else has the stock one.
+PROVIDER = "our provider"
 CUBIC, BBR = "TCP cubic", "TCP BBR"
 
 BANDWIDTH, CPU, RATE = "MiB/s", "CPU s/GiB", "messages/s"

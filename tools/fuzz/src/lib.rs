@@ -10,6 +10,7 @@ mod input;
 mod live;
 mod parser;
 mod ring;
+mod words;
 
 // Where `uapi` expects them.
 use protocol::{transport, wire};
@@ -41,5 +42,10 @@ pub static TARGETS: &[Target] = &[
         name: "ring",
         run: ring::run,
         seeds: ring::seeds,
+    },
+    Target {
+        name: "words",
+        run: words::run,
+        seeds: words::seeds,
     },
 ];

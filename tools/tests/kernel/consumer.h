@@ -113,4 +113,7 @@ int scenario_handler(struct run *run);
 int scenario_interrupts_off(struct run *run);
 int scenario_missed_events(struct run *run);
 
+/* moderation.c */
+int scenario_moderation(struct run *run);
+
 #endif

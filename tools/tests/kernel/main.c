@@ -38,6 +38,7 @@ static const struct scenario {
 	{ "handler", scenario_handler },
 	{ "interrupts_off", scenario_interrupts_off },
 	{ "missed_events", scenario_missed_events },
+	{ "moderation", scenario_moderation },
 };
 
 static DEFINE_XARRAY(devices);

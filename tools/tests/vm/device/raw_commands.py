@@ -9,6 +9,7 @@ import struct
 
 _ALLOC_PD, _POST_SEND, _ATTACH_MCAST, _DETACH_MCAST, _MODIFY_SRQ = 3, 28, 30, 31, 33
 _SRQ_LIMIT = 2
+_MODIFY_CQ, _MODERATE = 0x80000039, 1
 
 
 class RawQp:
@@ -46,3 +47,8 @@ class RawQp:
         """On the SRQ that was created right after the QP."""
         body = struct.pack("4I", self._handle + 1, _SRQ_LIMIT, 0, 1) + driver_input
         self._command(_MODIFY_SRQ, body)
+
+    def moderate_cq(self, count, period_us):
+        """On the endpoint's CQ, which was created before its region and its QP."""
+        body = struct.pack("IIHHI", self._handle - 2, _MODERATE, count, period_us, 0)
+        os.write(self._descriptor, struct.pack("IHH16x", _MODIFY_CQ, len(body) // 8, 0) + body)

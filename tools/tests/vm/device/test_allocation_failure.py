@@ -143,6 +143,12 @@ def test_the_memory_verbs_of_our_provider(pair, kernel_log):
         context.alloc_dm(context.max_dm_size())
 
 
+@pytest.mark.provider
+def test_moderating(pair, kernel_log):
+    raw = RawQp(Endpoint(pair.a, e.IBV_QPT_UD))
+    assert sweep(lambda: raw.moderate_cq(4, 100), kernel_log) > 0
+
+
 def test_joining_a_multicast_group(pair, kernel_log):
     qp = RawQp(Endpoint(pair.a, e.IBV_QPT_UD))
 

@@ -25,6 +25,7 @@ from device.raw_commands import RawQp
 pytestmark = [pytest.mark.debug, pytest.mark.timeout(900)]
 
 PRODUCER, CONSUMER, SLOTS = 128, 256, 384
+ARMING, DOORBELL = PRODUCER + 4, CONSUMER + 4
 
 
 def mapped_rings():
@@ -48,7 +49,8 @@ def endpoint_with_rings(host, **options):
 def scribble(rng, targets):
     ring, (slot_size, slots) = rng.choice(targets)
     if rng.random() < 0.25:
-        at, value = rng.choice((0, 4, PRODUCER, PRODUCER, CONSUMER)), rng.randrange(slots)
+        at = rng.choice((0, 4, PRODUCER, PRODUCER, PRODUCER, CONSUMER, ARMING, DOORBELL))
+        value = rng.randrange(slots)
     else:
         at = SLOTS + rng.randrange(slots) * slot_size + rng.randrange(0, slot_size, 4)
         value = int.from_bytes(ring[at : at + 4], "little") + rng.choice((-8, -1, 1, 8, SIZE))

@@ -73,8 +73,8 @@ def pingpong(
     version: int = 4,
     size: int = 5000,
     count: int = 20,
-) -> None:
-    """One of the ibv_*_pingpong programs, with its data check on."""
+) -> tuple[str, str]:
+    """One of the ibv_*_pingpong programs, with its data check on. Returns the outputs."""
     port = new_port()
 
     def argv(host: Host) -> list[object]:
@@ -84,6 +84,7 @@ def pingpong(
     started = start_both(client, [*argv(client), server.ipv4], server, argv(server), port)
     outputs = finish_both(started)
     _expect(all(f"{count} iters in" in o and "invalid data" not in o for o in outputs), outputs)
+    return outputs
 
 
 def start_rping(
