@@ -399,9 +399,8 @@ impl Queues for Host<'_, '_> {
         self.trace(&cqe);
         let pass = &mut *self.pass;
         if let Some(target) = &mut pass.resources.xrc {
-            let _ = pass
-                .rules
-                .check(target.complete(pass.qp.number, cqe), WQES_STAY);
+            let done = target.complete(pass.qp.number, cqe);
+            let _ = pass.rules.check(done, WQES_STAY);
             return;
         }
         match pass.resources.receives.kernel() {
@@ -487,14 +486,12 @@ impl Memory for Host<'_, '_> {
             Target::Request { slot, offset } => resources.sends.with_buffers(slot, |sges| {
                 memory.copy_list(memory.pd, sges, offset, cursor)
             }),
+            Target::Receive { offset } if resources.xrc.is_some() => {
+                resources.place_in_srq(offset, payloads)
+            }
             Target::Receive { offset } => {
                 let receives = &resources.receives;
-                let fill =
-                    |pd| receives.with_buffers(|sges| memory.copy_list(pd, sges, offset, cursor));
-                match &resources.xrc {
-                    Some(target) => target.with_receive(fill)?,
-                    None => fill(pd),
-                }
+                receives.with_buffers(|sges| memory.copy_list(pd, sges, offset, cursor))
             }
         };
         self.pass.rules.check(placed, WQES_STAY)?

@@ -8,10 +8,14 @@
 use super::host::Resources;
 use crate::abstractions::random_u32;
 use crate::driver::{
-    mr::PdId,
+    mr::{
+        Cursor,
+        PdId, //
+    },
     prelude::*,
     queue::{
         Cq,
+        Sges,
         Srq, //
     },
     table::{
@@ -20,8 +24,12 @@ use crate::driver::{
     },
     uapi::Cqe, //
 };
-use crate::transport::Denied;
+use crate::transport::{
+    Denied,
+    MemoryError, //
+};
 use crate::wire::{
+    Payloads,
     Qpn,
     Srqn, //
 };
@@ -144,12 +152,6 @@ impl XrcTarget {
         self.filling = self.selected.clone();
     }
 
-    /// Calls `fill`, unless the SRQ of the current receive has gone.
-    pub(super) fn with_receive<R>(&self, fill: impl FnOnce(PdId) -> R) -> Result<R, Denied> {
-        let srq = self.filling.as_ref().ok_or(Denied)?;
-        srq.unless_gone(|| fill(srq.offer.pd))
-    }
-
     /// Adds the CQE of the current receive to its SRQ's CQ, unless that SRQ has gone.
     #[inline(never)]
     pub(super) fn complete(&mut self, qp: Qpn, mut cqe: Cqe) -> Option<()> {
@@ -165,6 +167,20 @@ impl XrcTarget {
 }
 
 impl Resources {
+    /// Fills an XRC target's current receive, if there is one, unless its SRQ has gone.
+    #[inline(never)]
+    pub(super) fn place_in_srq(
+        &mut self,
+        offset: u32,
+        payloads: Payloads<'_>,
+    ) -> Option<Result<u32, MemoryError>> {
+        let srq = self.xrc.as_ref()?.filling.as_ref()?;
+        let cursor = Cursor::new(payloads.iter(), payloads.each_len(), payloads.count());
+        let fill = |sges: Sges<'_>| self.memory.copy_list(srq.offer.pd, sges, offset, cursor);
+        let placed = srq.unless_gone(|| self.receives.with_buffers(fill));
+        placed.unwrap_or(Some(Err(MemoryError::Denied)))
+    }
+
     /// Does the work of [`Queues::select_srq`](crate::transport::Queues::select_srq). Only a fault
     /// rule can make an SRQ fail, so that is looked for only if one `may_have_failed`.
     #[inline(never)]
