@@ -8,7 +8,8 @@ use std::{env, fs, path::PathBuf, process::Command};
 
 const OF_RDMA_CORE: &str = "(ibv|verbs|uverbs|ib_uverbs|IBV|VERBS|UVERBS|IB_USER_VERBS)_.*\
     |_verbs_init_and_alloc_context|rdma_driver_id|PACKAGE_VERSION";
-const OF_LIBC: &str = "free|mmap|munmap|write|dladdr|dlopen|clock_gettime|__errno_location\
+const OF_LIBC: &str =
+    "free|pthread_self|mmap|munmap|write|dladdr|dlopen|clock_gettime|__errno_location\
     |E[A-Z]+|(PROT|MAP|RTLD|CLOCK)_.*";
 
 /// The calls that gained an argument after rdma-core 56: a `cfg`, the call and the argument.

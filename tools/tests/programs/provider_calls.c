@@ -226,6 +226,34 @@ static void arming_in_a_poll(void)
 	CHECK_EQUAL(poll(&event, 1, 30000), 1);
 }
 
+static void reset_in_a_poll(void)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+	struct ibv_cq_ex *cq = extended_cq();
+	struct ibv_qp *qps[2];
+	struct ibv_wc wc;
+
+	for (int i = 0; i < 2; i++) {
+		join_ends(&a, &b);
+		TRY(ibv_modify_qp(qps[i] = a.qp, &attr, IBV_QP_STATE));
+	}
+	for (int id = 0; id < 9; id++) {
+		a.qp = qps[id % 2];
+		TRY(ibv_req_notify_cq(a.cq, 0));
+		TRY(post_empty_write(id));
+		TRY(ibv_get_cq_event(a.channel, &a.cq, &(void *){ NULL }));
+	}
+	while (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){}))
+		sched_yield();
+	CHECK_EQUAL(cq->wr_id, 0);
+	attr.qp_state = IBV_QPS_RESET;
+	TRY(ibv_modify_qp(qps[0], &attr, IBV_QP_STATE));
+	ibv_end_poll(cq);
+	for (int id = 1; id < 9; id += 2)
+		CHECK_EQUAL(next_completion(&a).wr_id, id);
+	TRY(ibv_poll_cq(a.cq, 1, &wc));
+}
+
 static void domains(void)
 {
 	struct ibv_td_init_attr thread = { .comp_mask = 1 };
@@ -306,7 +334,8 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} cases[] = { CASE(inline_list), CASE(failed_batches), CASE(refused_requests), CASE(threads),
-		      CASE(arming_in_a_poll), CASE(domains), CASE(import), CASE(changed_user) };
+		      CASE(arming_in_a_poll), CASE(reset_in_a_poll), CASE(domains), CASE(import),
+		      CASE(changed_user) };
 
 	CHECK_EQUAL(argc, 6);
 	open_end(&a, argv + 1);

@@ -5,7 +5,10 @@
 use super::ring::Ring;
 use crate::errno::Result;
 use crate::sys::Mapped;
-use crate::uapi::{arming, layout::CompletionEntry};
+use crate::uapi::{
+    arming,
+    layout::{CompletionEntry, CompletionTimes, Plain},
+};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -74,6 +77,25 @@ impl Completions {
             read(entry, tail);
             self.release(self.ring.after(index), end, drains);
         })
+    }
+
+    /// Removes the entries of a QP. The rest close up towards the newest, since only the
+    /// consumer's index is ours to move.
+    pub(crate) fn forget(&mut self, qp: u32) {
+        let (oldest, mut index) = (self.ring.consumer(), self.ring.producer());
+        let mut kept = index;
+        for _ in 0..self.ring.distance(oldest, index) {
+            index = self.ring.before(index);
+            let (&mut entry, tail) = self.ring.slot(index);
+            if CompletionEntry::read(&entry).qp_num != qp {
+                let times = CompletionTimes::read(tail);
+                kept = self.ring.before(kept);
+                let (place, tail) = self.ring.slot(kept);
+                *place = entry;
+                times.write(tail);
+            }
+        }
+        self.ring.set_consumer(kept);
     }
 
     /// Asks for an event. If this returns `false`, it is to be asked for by the system call.

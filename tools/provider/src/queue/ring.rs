@@ -86,6 +86,14 @@ impl<const ENTRY: usize> Ring<ENTRY> {
         index.wrapping_add(1) & self.mask
     }
 
+    pub(super) fn before(&self, index: u32) -> u32 {
+        index.wrapping_sub(1) & self.mask
+    }
+
+    pub(super) fn distance(&self, from: u32, to: u32) -> u32 {
+        to.wrapping_sub(from) & self.mask
+    }
+
     /// The entry and the tail of a slot that the indices give to us.
     #[inline]
     pub(super) fn slot(&mut self, index: u32) -> (&mut [u8; ENTRY], &mut [u8]) {

@@ -17,6 +17,7 @@ use crate::uapi::{
     layout::{CompletionEntry, CompletionTimes, Mapping, Plain},
 };
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{mem::offset_of, slice};
 
 // `poll` hands entries over as they are.
@@ -37,6 +38,8 @@ struct State {
 pub(super) struct Cq {
     state: Lock<State>,
     pub(super) drains: Drains,
+    /// The thread that is between `start_poll` and `end_poll`, or zero.
+    poller: AtomicUsize,
 }
 
 impl Object for Cq {
@@ -48,7 +51,7 @@ unsafe extern "C" fn poll(cq: *mut ibv_cq, count: c_int, places: *mut ibv_wc) ->
         return 0;
     }
     let places = slice::from_raw_parts_mut(places.cast(), count as usize);
-    let Cq { state, drains } = Cq::of(cq);
+    let Cq { state, drains, .. } = Cq::of(cq);
     state.with(|state| {
         state
             .ring
@@ -81,15 +84,16 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq
     Cq::of(cq).state.acquire();
     let code = next_poll(cq);
     // `end_poll` follows only a start that has succeeded.
-    if code != 0 {
-        end_poll(cq);
+    match code {
+        0 => Cq::of(cq).poller.store(pthread_self() as usize, Relaxed),
+        _ => Cq::of(cq).state.release(),
     }
     code
 }
 
 #[inline]
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    let Cq { state, drains } = Cq::of(cq);
+    let Cq { state, drains, .. } = Cq::of(cq);
     let State {
         ring,
         current,
@@ -105,7 +109,18 @@ unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
+    Cq::of(cq).poller.store(0, Relaxed);
     Cq::of(cq).state.release();
+}
+
+/// Removes a QP's entries. A program may reset a QP from within the poll that showed its failure.
+pub(super) unsafe fn forget(cq: *mut ibv_cq, qp: u32) {
+    let Cq { state, poller, .. } = Cq::of(cq);
+    let forget = |state: &mut State| state.ring.iter_mut().for_each(|ring| ring.forget(qp));
+    match poller.load(Relaxed) == pthread_self() as usize {
+        true => forget(state.held()),
+        false => state.with(forget),
+    }
 }
 
 fn add_extended_calls(cq: &mut ibv_cq_ex) {
@@ -162,6 +177,7 @@ unsafe extern "C" fn create_ex(
     Cq {
         state,
         drains: Drains::default(),
+        poller: AtomicUsize::new(0),
     }
     .create(|cq, ours| {
         let mut response = Message::<_, Mapping>::zeroed();

@@ -3,7 +3,7 @@
 //! Queue pairs, but for posting to them.
 
 use super::object::{Message, Object};
-use super::{c::*, context::map, domain::has_one_thread, lock::Lock, wr};
+use super::{c::*, context::map, cq, domain::has_one_thread, lock::Lock, wr};
 use crate::errno::{check, Result};
 use crate::offer;
 use crate::queue::{Receives, Sends};
@@ -145,14 +145,23 @@ unsafe extern "C" fn query(
     )
 }
 
+/// A reset takes the QP's completions with it. Programs that were written for cards rely on that.
 unsafe extern "C" fn modify(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, mask: c_int) -> c_int {
-    ibv_cmd_modify_qp(
+    let code = ibv_cmd_modify_qp(
         qp,
         attributes,
         mask,
         &mut Default::default(),
         size_of::<ibv_modify_qp>(),
-    )
+    );
+    let is_reset = mask as u32 & IBV_QP_STATE != 0 && (*attributes).qp_state == IBV_QPS_RESET;
+    if code == 0 && is_reset && Qp::of(qp).sends.is_some() {
+        cq::forget((*qp).send_cq, (*qp).qp_num);
+        if (*qp).qp_type != IBV_QPT_XRC_SEND && (*qp).recv_cq != (*qp).send_cq {
+            cq::forget((*qp).recv_cq, (*qp).qp_num);
+        }
+    }
+    code
 }
 
 unsafe extern "C" fn destroy(qp: *mut ibv_qp) -> c_int {

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.provider
         "refused_requests",
         "threads",
         "arming_in_a_poll",
+        "reset_in_a_poll",
         "domains",
         "import",
         "changed_user",
