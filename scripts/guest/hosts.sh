@@ -38,7 +38,7 @@ make_switch() {
 		echo link set switch up
 		for host in "${numbers[@]}"; do
 			echo link add "port$host" mtu "$mtu" type veth peer name eth0 netns "host$host"
-			echo link set "port$host" addrgenmode none
+			! has_ipv6 || echo link set "port$host" addrgenmode none
 			echo link set "port$host" master switch up
 		done
 	} | ip -n switch -batch -
