@@ -23,6 +23,8 @@ pub(crate) use wqe::{
 
 /// The version of the ABI.
 pub(crate) const VERSION: u32 = 2;
+/// What a device's `hca_type` says in sysfs. Our provider tells it from the C driver's by that.
+pub(crate) const DEVICE_TYPE: &str = "rust_rxe";
 /// The most scatter/gather entries in a WQE.
 pub(crate) const MAX_SGES: u32 = 32;
 /// The most inline data in a WQE.

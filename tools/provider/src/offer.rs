@@ -4,7 +4,8 @@
 
 use crate::errno::{ensure, Result, EOPNOTSUPP};
 use crate::sys::c::*;
-use crate::uapi::features::Features;
+use crate::uapi::{features::Features, DEVICE_TYPE};
+use std::{fs, path::Path};
 
 /// Every feature whose half is here.
 pub(crate) const WANTED: Features = Features(
@@ -22,8 +23,12 @@ pub(crate) const WANTED: Features = Features(
 const TIMES: u32 =
     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
-/// A file in a device's sysfs folder that the C driver, whose id we share, does not have.
-pub(crate) const MARK_OF_OUR_DEVICES: &str = "ports/1/max_payload";
+/// Tells our devices from those of the C driver, whose id they share, by their `folder` in sysfs.
+pub(crate) fn is_for_device(folder: &Path) -> bool {
+    let kind = fs::read_to_string(folder.join("hca_type")).unwrap_or_default();
+    // An older module has only a port's file, which just the initial network namespace shows.
+    kind.trim_end() == DEVICE_TYPE || folder.join("ports/1/max_payload").exists()
+}
 
 fn only(given: impl Into<u64>, known: u32) -> Result {
     ensure(given.into() & !u64::from(known) == 0, EOPNOTSUPP)

@@ -198,10 +198,16 @@ impl Provider for Device {
 
     const USER_ABI: (rdma::DriverId, u32) = (rdma::DriverId::Rxe, uapi::VERSION);
     const FIRMWARE: [u16; 3] = VERSION;
-    const DEVICE_FILES: &'static [Attribute<Self>] = &[Attribute {
-        name: c"parent",
-        show: |device, out| writeln!(out, "{}", device.netdev().ok_or(fmt::Error)?.name()),
-    }];
+    const DEVICE_FILES: &'static [Attribute<Self>] = &[
+        Attribute {
+            name: c"parent",
+            show: |device, out| writeln!(out, "{}", device.netdev().ok_or(fmt::Error)?.name()),
+        },
+        Attribute {
+            name: c"hca_type",
+            show: |_, out| writeln!(out, "{}", uapi::DEVICE_TYPE),
+        },
+    ];
     const PORT_FILES: &'static [Attribute<Self>] = &[
         Attribute {
             name: c"netdev_mtu",

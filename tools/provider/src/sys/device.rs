@@ -20,7 +20,7 @@ unsafe fn path(text: *const c_char) -> PathBuf {
 
 unsafe extern "C" fn is_ours(device: *mut verbs_sysfs_dev) -> bool {
     let folder = path((*device).ibdev_path.as_ptr());
-    !(*device).match_.is_null() && folder.join(offer::MARK_OF_OUR_DEVICES).exists()
+    !(*device).match_.is_null() && offer::is_for_device(&folder)
 }
 
 unsafe extern "C" fn alloc(_: *mut verbs_sysfs_dev) -> *mut verbs_device {

@@ -73,6 +73,10 @@ def test_the_provider_takes_only_our_devices(lab, as_packaged):
     assert serving(pair, *provider.prefix(STOCK)) == [STOCK, STOCK]
     assert serving(pair, *provider.prefix(OURS)) == [OURS, STOCK]
     assert serving(pair, *as_packaged) == [OURS, STOCK]
+    # A container's sysfs has fewer of a device's files.
+    script = 'mount -t sysfs sysfs /sys && exec "$@"'
+    contained = ["unshare", "--net", "--mount", "sh", "-c", script, "sh"]
+    assert serving(pair, *contained, *provider.prefix(OURS)) == [OURS, STOCK]
 
 
 @pytest.mark.parametrize(("step", "expected"), [((0, 1), OURS), ((1, 0), STOCK)])
