@@ -14,7 +14,7 @@ show_steps() {
 			printf '==> Step %d: %s ' $step "${line#==> }"
 		elif [ $step -eq 0 ]; then
 			continue
-		elif [[ $line =~ ^([0-9]+)\ upgraded,\ ([0-9]+)\ newly ]]; then
+		elif [[ $work -eq 0 && $line =~ ^([0-9]+)\ upgraded,\ ([0-9]+)\ newly ]]; then
 			# Each package is fetched, unpacked and set up.
 			work=$((3 * (BASH_REMATCH[1] + BASH_REMATCH[2]))) worked=0 percent=20
 		elif [[ $work -ge 30 && $line =~ ^(Get:|Unpacking |Setting up ) ]]; then
