@@ -14,22 +14,20 @@ from verbs.support import BUILT, run_program
 pytestmark = pytest.mark.provider
 
 (INSTALLED,) = Path("/usr/lib").glob("*/libibverbs/librxe-rdmav*.so")
+CALLS = [
+    "inline_list",
+    "failed_batches",
+    "refused_requests",
+    "threads",
+    "arming_in_a_poll",
+    "reset_in_a_poll",
+    "domains",
+    "import",
+    "changed_user",
+]
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        "inline_list",
-        "failed_batches",
-        "refused_requests",
-        "threads",
-        "arming_in_a_poll",
-        "reset_in_a_poll",
-        "domains",
-        "import",
-        "changed_user",
-    ],
-)
+@pytest.mark.parametrize("case", CALLS)
 def test_provider_calls(pair, case):
     run_program("provider_calls", pair, case)
 

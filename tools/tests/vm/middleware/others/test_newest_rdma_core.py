@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Our provider, built for the rdma-core of Debian 14, under that release's libraries."""
+
+import pytest
+from harness import programs, provider
+from harness.process import run
+from verbs.support import run_program
+from verbs.test_provider import CALLS, serving
+
+from middleware.others import PROGRAMS
+from middleware.test_rdma_core_suite import check_suite
+
+pytestmark = [pytest.mark.slow, pytest.mark.provider]
+
+NEWEST = PROGRAMS.parent / "rdma-core/build"
+
+
+@pytest.fixture(autouse=True)
+def _newest(monkeypatch):
+    machine, name = provider.LIBRARY.parts[-2:]
+    monkeypatch.setenv(
+        "RDMAV_DRIVERS", str(provider.LIBRARY.parents[1] / "newest" / machine / name)
+    )
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(NEWEST / "lib"))
+
+
+def test_ours_serves_our_devices_and_stock_the_rest(lab):
+    assert f"{NEWEST}/lib/libibverbs.so.1" in run("ldd", "/usr/bin/ibv_devinfo").output
+    assert serving(lab.pair("us-c")) == [provider.OURS, provider.STOCK]
+
+
+@pytest.mark.parametrize("case", CALLS)
+def test_calls(pair, case):
+    run_program("provider_calls", pair, case)
+
+
+@pytest.mark.parametrize("option", ["--ts", "--dm", "--events", "--new_send"])
+def test_its_own_pingpong(pair, option):
+    programs.pingpong(pair.a, pair.b, option, program=f"{NEWEST}/bin/ibv_rc_pingpong")
+
+
+@pytest.mark.timeout(1000)
+def test_the_suite(lab, network, tmp_path):
+    check_suite(network.pair(lab.driver, None).a, tmp_path)
