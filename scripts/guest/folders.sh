@@ -14,7 +14,7 @@ make_mount_point() {
 }
 
 # A folder under /work needs a mount point there, which must not be made in DIR. So /work is then a
-# union of those mount points and DIR, with all writes going to DIR.
+# union of those mount points and DIR, with writes going to the folders that DIR has.
 unite_at_work() {
 	local path
 	mkdir "$own/dir"
@@ -22,7 +22,7 @@ unite_at_work() {
 	for path in "${!places[@]}"; do [[ $path != /work/* ]] || mkdir -p "$own$path"; done
 	# It would log to the console.
 	busybox syslogd -O "$own/syslog"
-	mergerfs -o category.create=ff,minfreespace=0,cache.files=auto-full,inodecalc=path-hash,noforget,allow_other \
+	mergerfs -o category.create=epff,minfreespace=0,cache.files=auto-full,inodecalc=path-hash,noforget,allow_other \
 		"$own/work=RO:$own/dir=RW" /work
 }
 

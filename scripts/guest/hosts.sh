@@ -89,7 +89,7 @@ impair_ports() {
 	local host index seed=1
 	for index in "${!network[@]}"; do [ "${network[index]}" != seed ] || seed=${network[index + 1]}; done
 	for host in "${numbers[@]}"; do
-		printf 'qdisc add dev port%d root netem limit 100000 %s seed %u\n' "$host" "${network[*]}" $((seed + host))
+		printf 'qdisc add dev port%d root netem limit 100000 %s seed %u\n' "$host" "${network[*]}" $((10#$seed + host))
 	done | tc -n switch -batch - || die "netem refused NETWORK='${network[*]}'"
 }
 

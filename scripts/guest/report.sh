@@ -40,7 +40,7 @@ report_timeout() {
 	ps --cols 160 -o pid,stat,wchan:20,args -p "$(paste -sd, "$1/cgroup.procs")" >"$own/processes"
 	show "Its processes" "$own/processes"
 	# This leaves out the kernel's own QP 1.
-	rdma -dd resource show qp type RC,UC,UD >"$kept/qps.txt"
+	rdma -dd resource show qp type RC,UC,UD,XRC_INI,XRC_TGT >"$kept/qps.txt"
 	if [ -s "$kept/qps.txt" ]; then say "Each QP, and what it waits for"; else say "There is no QP"; fi
 	cat "$kept/qps.txt" >&2
 }

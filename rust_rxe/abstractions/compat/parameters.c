@@ -68,19 +68,19 @@ static const struct kernel_param_ops card_ops = { .set = set_card, .get = get_ca
 	module_param_named(name, values.name, bool, 0444);	\
 	MODULE_PARM_DESC(name, description)
 
-LIMIT(max_qp, "Queue pairs per device (default and most: 1048576)");
-LIMIT(max_cq, "Completion queues per device (default and most: 1048576)");
-LIMIT(max_srq, "Shared receive queues per device (default and most: 1048576)");
-LIMIT(max_pd, "Protection domains per device (default and most: 1048576)");
-LIMIT(max_ah, "Address handles per device (default and most: 1048576)");
-LIMIT(max_mr, "Memory regions per device (default and most: 1048576)");
-LIMIT(max_mw, "Memory windows per device (default and most: 1048576)");
-LIMIT(max_gid, "GIDs per device; fewer make links and namespaces cheaper (default and most: 1024)");
-LIMIT(max_qp_wr, "Requests in a send or receive queue (default and most: 1048576)");
-LIMIT(max_srq_wr, "Requests in a shared receive queue (default and most: 1048576)");
-LIMIT(max_cqe, "Entries in a completion queue (default and most: 4194303)");
-LIMIT(max_qp_rd_atom, "Outstanding reads and atomics per queue pair (default and most: 128)");
-LIMIT(max_sge, "Scatter/gather entries per request (default and most: 32)");
+LIMIT(max_qp, "Queue pairs per device (least: 1, default and most: 1048576)");
+LIMIT(max_cq, "Completion queues per device (least: 1, default and most: 1048576)");
+LIMIT(max_srq, "Shared receive queues per device (least: 1, default and most: 1048576)");
+LIMIT(max_pd, "Protection domains per device (least: 1, default and most: 1048576)");
+LIMIT(max_ah, "Address handles per device (least: 1, default and most: 1048576)");
+LIMIT(max_mr, "Memory regions per device (least: 1, default and most: 1048576)");
+LIMIT(max_mw, "Memory windows per device (least: 1, default and most: 1048576)");
+LIMIT(max_gid, "GIDs per device; fewer make links and namespaces cheaper (least: 2, default and most: 1024)");
+LIMIT(max_qp_wr, "Requests in a send or receive queue (least: 1, default and most: 1048576)");
+LIMIT(max_srq_wr, "Requests in a shared receive queue (least: 1, default and most: 1048576)");
+LIMIT(max_cqe, "Entries in a completion queue (least: 1, default and most: 4194303)");
+LIMIT(max_qp_rd_atom, "Outstanding reads and atomics per queue pair (least: 1, default and most: 128)");
+LIMIT(max_sge, "Scatter/gather entries per request (least: 1, default and most: 32)");
 LIMIT(max_inline_data, "Bytes of inline data per request (default and most: 512)");
 LIMIT(max_dm_size, "Bytes of device memory per device (default: 16777216, most: 1073741824)");
 LIMIT(strict_delay_us, "How late the strict mode begins a request (default: 1000, most: 1000000)");

@@ -36,6 +36,8 @@ inputs:
     description: 1 for the strict mode
   card:
     description: The card whose limits the devices take
+  provider:
+    description: rust_rxe for our verbs provider
   faults:
     description: Fault rules, one on each line
   faults-file:
@@ -58,6 +60,8 @@ runs:
         PACKAGES: ${{ inputs.packages }}
         KERNEL: ${{ inputs.kernel }}
         VM_ARCH: ${{ inputs.arch }}
+        RUN_PROVIDER: ${{ inputs.provider }}
+        RUN_PCAP: ${{ inputs.pcap }}
       run: |
         key=$("$GITHUB_ACTION_PATH/../cache" key)
         echo "key=$key" >>"$GITHUB_OUTPUT"
@@ -80,8 +84,10 @@ runs:
         PACKAGES: ${{ inputs.packages }}
         KERNEL: ${{ inputs.kernel }}
         VM_ARCH: ${{ inputs.arch }}
+        RUN_PROVIDER: ${{ inputs.provider }}
+        RUN_PCAP: ${{ inputs.pcap }}
       run: |
-        "$GITHUB_ACTION_PATH/../../../scripts/run" --prepare
+        "$GITHUB_ACTION_PATH/../../../scripts/run" --prepare --provider "$RUN_PROVIDER" --pcap "$RUN_PCAP"
 
     # This comes before the command, so that a failing test does not cost the next run its cache.
     - name: Pack the cache
@@ -91,6 +97,8 @@ runs:
         PACKAGES: ${{ inputs.packages }}
         KERNEL: ${{ inputs.kernel }}
         VM_ARCH: ${{ inputs.arch }}
+        RUN_PROVIDER: ${{ inputs.provider }}
+        RUN_PCAP: ${{ inputs.pcap }}
       run: |
         "$GITHUB_ACTION_PATH/../cache" save "$RUNNER_TEMP/rust_rxe-cache"
 
@@ -109,6 +117,8 @@ runs:
         PACKAGES: ${{ inputs.packages }}
         KERNEL: ${{ inputs.kernel }}
         VM_ARCH: ${{ inputs.arch }}
+        RUN_PROVIDER: ${{ inputs.provider }}
+        RUN_PCAP: ${{ inputs.pcap }}
         RUN_SHARE: ${{ inputs.share }}
         RUN_ENV: ${{ inputs.env }}
         RUN_CPUS: ${{ inputs.cpus }}
@@ -123,11 +133,11 @@ runs:
         RUN_FAULTS_FILE: ${{ inputs.faults-file }}
         RUN_TIMEOUT: ${{ inputs.timeout }}
         RUN_ARTIFACTS: ${{ inputs.artifacts }}
-        RUN_PCAP: ${{ inputs.pcap }}
       run: |
         "$GITHUB_ACTION_PATH/../../../scripts/run" \
           --share "$RUN_SHARE" --env "$RUN_ENV" --cpus "$RUN_CPUS" \
           --memory "$RUN_MEMORY" --hosts "$RUN_HOSTS" --mtu "$RUN_MTU" \
           --network "$RUN_NETWORK" --params "$RUN_PARAMS" --strict "$RUN_STRICT" \
           --card "$RUN_CARD" --faults "$RUN_FAULTS" --faults-file "$RUN_FAULTS_FILE" \
-          --timeout "$RUN_TIMEOUT" --artifacts "$RUN_ARTIFACTS" --pcap "$RUN_PCAP"
+          --timeout "$RUN_TIMEOUT" --artifacts "$RUN_ARTIFACTS" --pcap "$RUN_PCAP" \
+          --provider "$RUN_PROVIDER"

@@ -12,7 +12,7 @@ rdma-tests:
     paths: [.rust_rxe-cache]
     when: always
   before_script:
-    - apt-get update -qq && apt-get install -y -qq make zstd
+    - apt-get update -qq && apt-get install -y -qq ca-certificates make zstd
     - rust_rxe/tools/ci/cache restore .rust_rxe-cache
     - rust_rxe/scripts/run --prepare
     - rust_rxe/tools/ci/cache save .rust_rxe-cache

@@ -176,6 +176,7 @@ def test_the_key_follows_what_the_root_and_the_module_are_made_from(checkout):
 
     first = key()
     assert re.fullmatch(r"rust_rxe-\w+\n", first) and key() == first
-    others = {key(variable) for variable in ("PACKAGES=jq", "KERNEL=6.18", "VM_ARCH=arm64")}
+    variables = "PACKAGES=jq KERNEL=6.18 VM_ARCH=arm64 RUN_PROVIDER=rust_rxe RUN_PCAP=a.pcap"
+    others = {key(variable) for variable in variables.split()}
     (checkout.path / "rust_rxe/rust_rxe.rs").write_text("")
-    assert len({first, key(), *others}) == 5
+    assert len({first, key(), *others}) == 7

@@ -77,6 +77,8 @@ def test_a_cmake_project_runs_at_its_own_paths_and_as_it_does_outside(users_chec
         pwd
         ctest --no-tests=error >/dev/null
         python3 /src/project/wal.py
+        touch ../beside 2>/dev/null || true
+        on-host peer true
         /work/link/ask /work/Makefile && echo old >/work/by-the-old-path
         echo "$SECRET" "$TIMEOUT" "${UNNAMED-dropped}" >variables
         for _ in 1 2; do grep stack /proc/self/maps; done | uniq | wc -l
@@ -88,7 +90,7 @@ def test_a_cmake_project_runs_at_its_own_paths_and_as_it_does_outside(users_chec
 
     result = user.run(
         *("env", *environment, "make", "-s", "-C", user.path, "run", f"MODULE={module}"),
-        *("DIR=/work/link", "SHARE=/src/project", "ENV=SECRET TIMEOUT", f"CMD={command}"),
+        *("DIR=/work/link", "SHARE=/src/project", "ENV=SECRET TIMEOUT PATH", f"CMD={command}"),
     )
 
     assert result.stdout.split() == ["/work/project/build", "wal", "2", "2", "0"], result.stderr
@@ -122,7 +124,7 @@ def test_the_machine_and_the_network_are_as_asked(users_checkout, module):
         "run",
         **{"CMD": command, "MODULE": module, "CPUS": 1, "MEMORY": "1G", "HOSTS": 3, "MTU": 9000},
         **{"PARAMS": "max_sge=3", "STRICT": 1, "CARD": "e810", "TIMEOUT": 300},
-        NETWORK="loss 10% delay 5ms seed 40",
+        NETWORK="loss 10% delay 5ms seed 040",
     )
 
     *lines, queue = result.stdout.splitlines()
@@ -216,12 +218,18 @@ def test_what_the_module_or_netem_would_refuse_is_named_before_a_boot(users_chec
     for name, value, message in (
         ("PARAMS", "max_sge=3 colour=red", "needs the parameter 'colour'"),
         ("PARAMS", "max_sge=33", "max_sge is at most 32, not '33'"),
+        ("PARAMS", "max_sge=0x21", "max_sge is at most 32, not '0x21'"),
+        ("PARAMS", "max_sge=040 max_sge=0o41", "max_sge is at most 32, not '0o41'"),
+        ("PARAMS", "max_qp=0b0", "max_qp is at least 1, not '0b0'"),
+        ("PARAMS", "max_gid=1", "max_gid is at least 2, not '1'"),
+        ("PARAMS", "max_sge=08", "max_sge is a number, not '08'"),
         ("PARAMS", "max_sge", "max_sge is a number, not ''"),
         ("PARAMS", "ecn=perhaps", "ecn is 1 or 0, not 'perhaps'"),
         ("CARD", "connectx", "e810"),
         ("NETWORK", "lose 1%", "not 'lose 1%'"),
         ("NETWORK", "loss 200%", "not 'loss 200%'"),
-        ("FAULTS", "drop tx nth=1; explode", "line 2, 'explode'"),
+        ("NETWORK", "loss 1% seed +1", "not 'loss 1% seed +1'"),
+        ("FAULTS", "# a; b\ndrop tx nth=1; explode", "line 2, 'explode'"),
         ("FAULTS", "rxe2: drop tx", "no device 'rxe2'"),
     ):
         result = users_checkout.make("run", CMD="true", MODULE=module, **{name: value})
@@ -268,9 +276,10 @@ def test_the_module_is_built_again_only_if_a_source_has_changed(users_checkout):
 
 
 @pytest.mark.slow
-def test_a_value_that_only_the_module_refuses_shows_its_reason(users_checkout, module):
-    result = users_checkout.make("run", CMD="echo ran", MODULE=module, PARAMS="max_gid=1")
-    assert "max_gid=1 is out of range" in result.stderr and not result.stdout
+def test_the_strict_mode_shows_the_log_after_a_success_too(users_checkout, module):
+    command = "ibv_rc_pingpong -d rxe0 -g 1 -r 2000000 2>/dev/null; true"
+    result = users_checkout.make("run", CMD=command, MODULE=module, STRICT=1)
+    assert result.returncode == 0 and re.search("rust_rxe: rxe0: .*2000000", result.stderr)
 
 
 @pytest.mark.slow
@@ -323,5 +332,8 @@ def test_our_provider_is_used_only_when_the_command_line_asks(users_checkout, mo
     command = "on-host peer ibv_devinfo -v -d rxe1 | grep -cw XRC"
     with_ours = users_checkout.make("run", CMD=command, MODULE=module, PROVIDER="rust_rxe")
     assert with_ours.stdout == "1\n", with_ours.stderr
+    hung = "on-host peer ibv_xsrq_pingpong -d rxe1 -g 1"
+    ended = users_checkout.make("run", CMD=hung, MODULE=module, PROVIDER="rust_rxe", TIMEOUT=8)
+    assert "type XRC_INI" in ended.stderr and "type XRC_TGT" in ended.stderr, ended.stderr
     inherited = users_checkout.under("env", "PROVIDER=rust_rxe")
     assert inherited.make("run", CMD=command, MODULE=module).stdout == "0\n"
