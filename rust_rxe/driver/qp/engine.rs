@@ -205,6 +205,7 @@ impl Engine {
         let deadline = self.protocol.deadline().map(|due| due.0);
         let mut outcome = Outcome {
             sent: sent.data,
+            fetched_to: pass.resources.sends.fetched_to(),
             is_held_back: self.protocol.is_held_back(),
             deadline: [deadline, poll].into_iter().flatten().min(),
             ..pass.outcome

@@ -162,10 +162,16 @@ impl Ring {
         self.slots.distance(consumer, producer)
     }
 
+    /// The index that is `count` entries after ours.
+    #[inline]
+    pub(crate) fn index_after(&self, count: u32) -> u32 {
+        self.own_index.wrapping_add(count) & self.slots.mask
+    }
+
     /// Moves our index past `count` entries. The process sees that only once it is published.
     #[inline]
     pub(crate) fn advance(&mut self, count: u32) {
-        self.own_index = self.own_index.wrapping_add(count) & self.slots.mask;
+        self.own_index = self.index_after(count);
         self.known = self.known.saturating_sub(count);
     }
 

@@ -272,6 +272,15 @@ impl SendQueue {
         }
     }
 
+    /// The index in a process's ring of the first WQE that has not been fetched.
+    #[inline]
+    pub(crate) fn fetched_to(&self) -> u32 {
+        match &self.source {
+            Source::User(user) => user.ring.index_after(user.fetched),
+            _ => 0,
+        }
+    }
+
     /// Lets `size` WQEs be posted, of which `places` have completed and keep their places.
     pub(crate) fn withhold(&mut self, places: u32, size: u32) {
         match &mut self.source {

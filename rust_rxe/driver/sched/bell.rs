@@ -116,7 +116,8 @@ impl Bell {
             Visit::Pass(outcome) if outcome.is_held_back => 0,
             Visit::Pass(outcome) => {
                 self.is_hushed = outcome.wqes > 0;
-                posted
+                // The WQEs that the pass has retired can make room for a whole lap of the index.
+                posted.max(u32::from(self.is_hushed && index != outcome.fetched_to))
             }
             Visit::Other => posted,
         };

@@ -56,6 +56,8 @@ pub(crate) struct Outcome {
     /// The WQEs that it fetched, and the length of their messages.
     pub(crate) wqes: u32,
     pub(crate) wqe_bytes: u32,
+    /// The index in a process's ring of the first WQE that has not been fetched.
+    pub(crate) fetched_to: u32,
     /// The bytes that it sent, ACKs aside.
     pub(crate) sent: u32,
     pub(crate) has_spent_budget: bool,

@@ -93,6 +93,7 @@ impl Qp {
             step = self.finish(&Outcome {
                 wqes,
                 wqe_bytes: wqes * WQE_BYTES,
+                fetched_to: fetched,
                 is_held_back: fetched > self.window.get(),
                 ..Outcome::default()
             });
@@ -218,6 +219,27 @@ fn the_end_of_a_batch_is_found_wherever_the_ring_wraps() {
             assert!(header.is_wanted(0, 1, true));
         });
     }
+}
+
+/// Datagrams complete as they are sent, so a pass makes room for a whole lap of posts.
+#[test]
+fn a_lap_of_the_ring_is_not_taken_for_no_post() {
+    loom::model(|| {
+        let qp = Qp::new();
+        let slots = qp.ring.capacity() + 1;
+        qp.add_wqe();
+        assert_eq!(qp.kick(Reason::Doorbell(None)), Step::Pass);
+        for _ in 0..slots {
+            let before = qp.add_wqe();
+            assert!(!qp.header().is_wanted(before, before + 1, false));
+        }
+        let all_but_the_last = Outcome {
+            wqes: slots,
+            fetched_to: 0,
+            ..Outcome::default()
+        };
+        assert_eq!(qp.finish(&all_but_the_last), Step::Pass);
+    });
 }
 
 #[test]

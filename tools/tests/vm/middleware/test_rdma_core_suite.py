@@ -25,7 +25,10 @@ def listed_skips():
     return skips
 
 
-def check_suite(host, tmp_path, is_strict=False):
+@pytest.mark.each_provider
+@pytest.mark.timeout(1000)
+def test_nothing_fails_and_only_what_is_listed_skips(lab, network, tmp_path, pytestconfig):
+    host = network.pair(lab.driver, None).a
     report = tmp_path / "report.json"
     runner = [sys.executable, Path(__file__).with_name("run_rdma_core_suite.py")]
     with huge_pages():
@@ -33,7 +36,7 @@ def check_suite(host, tmp_path, is_strict=False):
     outcomes = json.loads(report.read_text())
     # strict-mode.md names the rule that this one breaks. Whether it is caught depends on timing.
     resize = outcomes["test_cq.CQTest.test_resize_cq"]
-    if is_strict and "Got timeout on polling" in str(resize[1]):
+    if pytestconfig.option.strict_mode and "Got timeout on polling" in str(resize[1]):
         resize[0] = "passed"
     passed, failed, skipped = (
         [(name, why) for name, (outcome, why) in outcomes.items() if outcome == wanted]
@@ -47,9 +50,3 @@ def check_suite(host, tmp_path, is_strict=False):
     assert [(name, why) for name, why in reasons if listed[name] not in why] == []
     result = f"{len(passed)} pass, none fails and {len(skipped)} skip"
     assert re.search(rf"^\| \[?{provider.chosen()}\b.* \| {result} \|$", PAGE.read_text(), re.M)
-
-
-@pytest.mark.each_provider
-@pytest.mark.timeout(1000)
-def test_nothing_fails_and_only_what_is_listed_skips(lab, network, tmp_path, pytestconfig):
-    check_suite(network.pair(lab.driver, None).a, tmp_path, pytestconfig.option.strict_mode)

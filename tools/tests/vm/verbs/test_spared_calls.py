@@ -41,6 +41,11 @@ def test_no_wake_up_is_lost(pair):
     run_program("wake_ups", pair, 400)
 
 
+@pytest.mark.parametrize("depth", [1, 3, 7])
+def test_no_wqe_is_lost_in_a_small_ring(pair, depth):
+    run_program("small_rings", pair, depth)
+
+
 def test_arming_needs_no_call_and_outlasts_a_resize(pair):
     a, b = ends(pair)
     channel = Channel(a)
