@@ -88,7 +88,17 @@ impl DmaBuf {
         if this.map.insert(map).is_iomem {
             return Err(EOPNOTSUPP.into());
         }
-        // SAFETY: As above.
+        // udmabuf would map its ordinary pages for DMA by a device that does not exist. With bounce
+        // buffers or caches to keep coherent, each later access then brings back stale data.
+        // SAFETY: The buffer is valid.
+        if unsafe { bindings::dma_buf_is_udmabuf(buffer) } {
+            // SAFETY: The buffer is valid.
+            let time_left = unsafe { bindings::dma_buf_wait_for_fences(buffer, writable) };
+            // CAST: What is negative is an errno.
+            to_result(time_left.min(0) as i32)?;
+            return Ok(this);
+        }
+        // SAFETY: The buffer is valid, and this thread does not hold its lock.
         to_result(unsafe { bindings::dma_buf_begin_cpu_access(buffer, direction) })?;
         this.access = Some(direction);
         Ok(this)

@@ -10,7 +10,7 @@ from pyverbs import enums as e
 from pyverbs.device import DM, Context
 from pyverbs.mr import DmaBufMR
 
-from verbs.backings import BACKINGS, use_device_memory
+from verbs.backings import BACKINGS, use_device_memory, use_dma_buf
 from verbs.dma_buf import exporting, held, udmabuf
 from verbs.support import Remote, joined
 
@@ -96,6 +96,18 @@ def test_the_last_file_of_a_udmabuf_is_closed_under_traffic(slow_pair):
     a.post_rdma(e.IBV_WR_RDMA_READ, b, SIZE)
     a.complete()
     intact = a.memory[:] == written
+    assert intact
+
+
+def test_other_regions_in_a_udmabuf_leave_its_data_alone(pair):
+    """scripts/check also runs this with bounce buffers, whose contents are soon out of date."""
+    a, b = joined(pair)
+    descriptor = udmabuf(SIZE)
+    use_dma_buf(b, os.dup(descriptor))
+    transfer(a, b, "write", 20000)
+    with DmaBufMR(b.pd, SIZE, b.access, descriptor):
+        os.close(descriptor)
+    intact = b.memory[:20000] == a.memory[:20000]
     assert intact
 
 
