@@ -190,10 +190,13 @@ impl<T: Tables> QueuePair<T> {
 
     /// Makes a transition that the host has found valid.
     ///
-    /// A reset forgets all work, without completions. In the error state, passes flush it.
+    /// A reset forgets the QP's own work, without completions. In the error state, passes flush it.
     pub fn move_to(&mut self, state: State, notify_drained: bool, host: &mut impl Host) {
         match state {
             State::Reset => {
+                if self.service == Service::Extended {
+                    self.responder.give_back_receive(host);
+                }
                 host.discard_held(Stream::Requests);
                 host.discard_held(Stream::Responses);
                 self.requester = Requester::new(&self.tuning);

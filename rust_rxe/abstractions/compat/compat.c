@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /* C functions that some series lack. Kbuild.include defines the RXE_LACKS_ macros. */
 
+#include <linux/cred.h>
+#include <linux/fdtable.h>
+#include <linux/file.h>
 #include <linux/hmm.h>
 #include <linux/mmu_notifier.h>
 #include <linux/module.h>
 #include <linux/oom.h>
+#include <linux/path.h>
 #include <linux/percpu.h>
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
@@ -164,4 +168,38 @@ void rxe_helper_ib_qp_stop_listing(struct ib_qp *qp)
 {
 	if (kref_read(&qp->res.kref))
 		rdma_restrack_del(&qp->res);
+}
+
+struct path_search {
+	struct inode *inode;
+	struct path *found;
+};
+
+static int take_path(const void *data, struct file *file, unsigned int descriptor)
+{
+	const struct path_search *search = data;
+
+	if (file_inode(file) != search->inode)
+		return 0;
+	*search->found = file->f_path;
+	path_get(search->found);
+	return 1;
+}
+
+/*
+ * On every series, the core holds the inode of an XRC domain's file but not its mount, and gives a
+ * driver only the inode. This holds the mount, by a file that the current process has open. The
+ * process's own `struct file` will not do: it may have locks, or be the context itself.
+ */
+struct file *rxe_helper_open_path_of(struct inode *inode)
+{
+	struct path path;
+	struct path_search search = { inode, &path };
+	struct file *file;
+
+	if (!iterate_fd(current->files, 0, take_path, &search))
+		return ERR_PTR(-EBADF);
+	file = dentry_open(&path, O_PATH, current_cred());
+	path_put(&path);
+	return file;
 }

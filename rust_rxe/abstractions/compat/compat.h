@@ -7,11 +7,13 @@
 #include <linux/spinlock_types.h>
 #include <linux/types.h>
 
+struct file;
 struct hmm_range;
 struct ib_device;
 struct ib_qp;
 struct ib_udata;
 struct ib_umem;
+struct inode;
 struct module;
 struct sock;
 
@@ -57,5 +59,6 @@ int rxe_helper_ib_respond_udata(struct ib_udata *udata, const void *response, si
 void rxe_helper_udp_tunnel_sock_release(struct sock *sk);
 void *rxe_helper_vmalloc_without_oom_killer(unsigned long size, gfp_t flags);
 void rxe_helper_ib_qp_stop_listing(struct ib_qp *qp);
+struct file *rxe_helper_open_path_of(struct inode *inode);
 
 #endif

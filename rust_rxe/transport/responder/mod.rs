@@ -308,6 +308,11 @@ impl<T: Tables> Responder<T> {
         }
     }
 
+    /// Flushes the receive that is being filled. An XRC target's may be another process's.
+    pub(super) fn give_back_receive(&mut self, host: &mut impl Host) {
+        self.reassembly.abort(Status::Flushed, host);
+    }
+
     pub(super) fn flush(&mut self, cx: &mut Context<'_, impl Host>) -> Result<(), Stop> {
         while self.reassembly.flush_one(cx.host) {
             cx.spend()?;

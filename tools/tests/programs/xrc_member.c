@@ -8,6 +8,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include "pair.h"
 
@@ -126,6 +127,7 @@ int main(int argc, char **argv)
 	open_end(&end, argv + 1);
 	CHECK((domain.fd = open(argv[3], O_RDONLY | O_CREAT, 0600)) >= 0);
 	CHECK(queue.xrcd = ibv_open_xrcd(end.context, &domain));
+	TRY(close(domain.fd));
 	mr = register_memory(&end, buffers, sizeof(buffers), FULL_ACCESS);
 	queue.pd = end.pd;
 	queue.cq = end.cq;
@@ -138,6 +140,12 @@ int main(int argc, char **argv)
 		open_target(&end, queue.xrcd, argv + 5);
 	else if (argc == 7)
 		create_target(&end, queue.xrcd, argv + 5);
+	if (end.qp) {
+		union ibv_gid group = { { 0xff, 2 } };
+
+		CHECK_EQUAL(ibv_attach_mcast(end.qp, &group, 0), EINVAL);
+		CHECK_EQUAL(ibv_detach_mcast(end.qp, &group, 0), EINVAL);
+	}
 	printf("ready %u %u %lu %u\n", number, mr->rkey, (uintptr_t)buffers[RECEIVES],
 	       end.qp ? end.qp->qp_num : 0);
 

@@ -94,7 +94,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
         counter_update_stats: Some(counters::counter_update_stats::<P>),
         counter_dealloc: Some(counters::counter_dealloc::<P>),
 
-        size_ib_ucontext: Slot::<bindings::ib_ucontext, P::Context>::SIZE,
+        size_ib_ucontext: objects::ContextWithPath::<P>::SIZE,
         alloc_ucontext: Some(objects::alloc_ucontext::<P>),
         query_ucontext: Some(objects::query_ucontext::<P>),
         dealloc_ucontext: Some(objects::dealloc_ucontext::<P>),
@@ -119,7 +119,7 @@ pub(super) fn table<P: Provider>() -> bindings::ib_device_ops {
         pre_destroy_cq: Some(cq::pre_destroy_cq::<P>),
         destroy_cq: Some(cq::destroy_cq::<P>),
 
-        size_ib_xrcd: xrcd::XrcdSlot::<P>::SIZE,
+        size_ib_xrcd: xrcd::XrcdWithPath::<P>::SIZE,
         alloc_xrcd: Some(xrcd::alloc_xrcd::<P>),
         dealloc_xrcd: Some(xrcd::dealloc_xrcd::<P>),
 

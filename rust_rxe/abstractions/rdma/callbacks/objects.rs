@@ -4,7 +4,8 @@
 
 use super::{
     allocation::provider,
-    dm::DmSlot, //
+    dm::DmSlot,
+    xrcd::HeldPath, //
 };
 use crate::abstractions::{
     bindings,
@@ -33,6 +34,10 @@ use kernel::{
     prelude::*, //
 };
 
+/// It can hold the path of the last XRC domain that went with it.
+pub(super) type ContextWithPath<P> =
+    Slot<Slot<bindings::ib_ucontext, <P as Provider>::Context>, HeldPath>;
+
 pub(super) type AhSlot<P> = Slot<bindings::ib_ah, (Address, <P as Provider>::Ah)>;
 
 /// # Safety
@@ -42,10 +47,13 @@ pub(super) unsafe extern "C" fn alloc_ucontext<P: Provider>(
     context: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: By the contract of an operation.
+    // SAFETY: By the contract of an operation. Each slot begins with the one inside it.
     to_errno(|| unsafe {
         let user = UserData::new(udata).ok_or(EINVAL)?;
-        P::Context::new(provider((*context).device), &user).map(|value| Slot::fill(context, value))
+        let value = P::Context::new(provider((*context).device), &user)?;
+        Slot::fill(context, value);
+        ContextWithPath::<P>::fill(context.cast(), HeldPath::default());
+        Ok(())
     })
 }
 
@@ -73,7 +81,10 @@ pub(super) unsafe extern "C" fn query_ucontext<P: Provider>(
 /// The contract of [an operation](super).
 pub(super) unsafe extern "C" fn dealloc_ucontext<P: Provider>(context: *mut bindings::ib_ucontext) {
     // SAFETY: By the contract of an operation.
-    unsafe { Slot::<_, P::Context>::destroy(context) };
+    unsafe {
+        ContextWithPath::<P>::destroy(context.cast());
+        Slot::<_, P::Context>::destroy(context);
+    }
 }
 
 /// Having this operation lets the core remove a device while its files are open. There is nothing

@@ -48,7 +48,8 @@ class RawQp:
         body = struct.pack("4I", self._handle + 1, _SRQ_LIMIT, 0, 1) + driver_input
         self._command(_MODIFY_SRQ, body)
 
-    def moderate_cq(self, count, period_us):
-        """On the endpoint's CQ, which was created before its region and its QP."""
-        body = struct.pack("IIHHI", self._handle - 2, _MODERATE, count, period_us, 0)
-        os.write(self._descriptor, struct.pack("IHH16x", _MODIFY_CQ, len(body) // 8, 0) + body)
+
+def moderate_cq(end, count, period_us):
+    """pyverbs hides the handle of an endpoint's CQ. It follows that of the PD."""
+    body = struct.pack("IIHHI", 1, _MODERATE, count, period_us, 0)
+    os.write(end.context.cmd_fd, struct.pack("IHH16x", _MODIFY_CQ, len(body) // 8, 0) + body)

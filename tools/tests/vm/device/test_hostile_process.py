@@ -58,6 +58,7 @@ def scribble(rng, targets):
     ring[at : at + 4] = value.to_bytes(4, "little")
 
 
+@pytest.mark.each_provider
 @pytest.mark.parametrize("rounds", (100, pytest.param(3000, marks=pytest.mark.slow)))
 def test_rings_rewritten_while_the_driver_reads_them(pair, rounds):
     a, rings = endpoint_with_rings(pair.a, depth=7, max_inline=64, completions=1023)

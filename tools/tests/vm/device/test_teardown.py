@@ -235,7 +235,7 @@ class Race:
     """Two hosts that are broken in several ways at once, and mended."""
 
     def __init__(self, lab, network):
-        self._module = lab.module
+        self._module, self._network = lab.module, network
         self.pair, self._elsewhere = network.pair(RUST, RUST), network.host()
 
     def disruptions(self):
@@ -251,15 +251,18 @@ class Race:
         yield self.pair.a, "rmmod", RUST
         yield self.pair.a, "sh", "-c", "modprobe rdma_rxe && rmmod rdma_rxe"
 
+    def start_traffic(self):
+        ends = [Endpoint(host, wait_for_gid=0) for host in self.pair]
+        start_transfer(*connect(*ends, timeout=10), "read", 1 << 14, 4)
+
     def use(self):
         """Creation, traffic and destruction, any step of which may fail."""
         with contextlib.suppress(PyverbsError, Failure, OSError):
-            ends = [Endpoint(host, wait_for_gid=0) for host in self.pair]
-            start_transfer(*connect(*ends, timeout=10), "read", 1 << 14, 4)
+            self.start_traffic()
         while len(Endpoint.open) > 2:
             Endpoint.open[0].abandon()
 
-    def mend(self, network):
+    def mend(self):
         for host in (*self.pair, self._elsewhere):
             with host.entered():
                 has_netdev = "eth0:" in Path("/proc/thread-self/net/dev").read_text()
@@ -267,38 +270,46 @@ class Race:
                 host.ip("link delete eth0")
                 break
         wait_until(lambda: not any(host.device.exists() for host in self.pair), "devices to go")
-        network.link(*self.pair)
+        self._network.link(*self.pair)
         for host in self.pair:
             host.devices.clear()
             host.add_device(RUST)
 
+    def run(self, rounds):
+        rng, before = random.Random(rounds), rings()
+        # Undisturbed, it has to work.
+        transfer(*connected(self.pair), "write", 8)
+        self.start_traffic()
+        for _ in range(rounds):
+            self.use()
+            chosen = rng.sample(list(self.disruptions()), 4)
+            racing = [host.start(*argv) for host, *argv in chosen]
+            for _ in range(200):
+                self.use()
+                if all(map(Process.ended, racing)):
+                    break
+            for process in racing:
+                process.wait(60, check=False)
+            self.mend()
 
-@pytest.mark.parametrize(
+        transfer(*connected(self.pair), "write", 20000)
+        for end in list(Endpoint.open):
+            end.abandon()
+        wait_until(lambda: rings() <= before, "every ring to be freed")
+        self._module.unload()
+
+
+RACES = pytest.mark.parametrize(
     "rounds",
     (6, pytest.param(30, marks=pytest.mark.slow), pytest.param(1000, marks=pytest.mark.soak)),
 )
+
+
+@RACES
 @pytest.mark.timeout(10800)
 def test_teardown_races_with_itself_and_with_creation(lab, network, rounds):
     lab.clear()
-    race, rng = Race(lab, network), random.Random(rounds)
-    before = rings()
-    for _ in range(rounds):
-        race.use()
-        chosen = rng.sample(list(race.disruptions()), 4)
-        racing = [host.start(*argv) for host, *argv in chosen]
-        for _ in range(200):
-            race.use()
-            if all(map(Process.ended, racing)):
-                break
-        for process in racing:
-            process.wait(60, check=False)
-        race.mend(network)
-
-    transfer(*connected(race.pair), "write", 20000)
-    for end in list(Endpoint.open):
-        end.abandon()
-    wait_until(lambda: rings() <= before, "every ring to be freed")
-    lab.module.unload()
+    Race(lab, network).run(rounds)
 
 
 # Ends, and takes its namespace along, as soon as the core begins to remove the device from that.

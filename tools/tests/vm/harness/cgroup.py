@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Control groups, with the memory controller and packet filters."""
+"""Control groups, with a controller and packet filters."""
 
 import contextlib
 import ctypes
@@ -27,8 +27,8 @@ def _bpf(command: int, attributes: bytes) -> int:
 class Cgroup:
     """A child of the root group. It must be empty again when it is closed."""
 
-    def __init__(self, name: str) -> None:
-        (_ROOT / "cgroup.subtree_control").write_text("+memory")
+    def __init__(self, name: str, controller: str = "memory") -> None:
+        (_ROOT / "cgroup.subtree_control").write_text(f"+{controller}")
         self.path = _ROOT / name
         self.path.mkdir()
 

@@ -4,7 +4,7 @@
 import errno
 
 import pytest
-from device.raw_commands import RawQp
+from device.raw_commands import moderate_cq
 from harness.rules import Rules
 from pyverbs import enums as e
 
@@ -29,18 +29,17 @@ def test_a_stock_context_has_no_moderation(pair):
     end = End(pair.a, e.IBV_QPT_UD)
     assert end.context.query_device_ex().cq_mod_caps.max_cq_count == 0
     with pytest.raises(OSError) as refusal:
-        RawQp(end).moderate_cq(4, 100)
+        moderate_cq(end, 4, 100)
     assert refusal.value.errno == errno.EOPNOTSUPP
 
 
 @pytest.mark.provider
 def test_a_rule_fails_the_verb(pair):
     end = End(pair.a, e.IBV_QPT_UD)
-    raw = RawQp(end)
     with Rules(end.device) as rules:
         rules.add("fail modify_cq nth=2 errno=ENOSPC")
-        raw.moderate_cq(4, 100)
+        moderate_cq(end, 4, 100)
         with pytest.raises(OSError) as refusal:
-            raw.moderate_cq(4, 100)
-        raw.moderate_cq(4, 100)
+            moderate_cq(end, 4, 100)
+        moderate_cq(end, 4, 100)
     assert refusal.value.errno == errno.ENOSPC

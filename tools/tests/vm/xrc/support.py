@@ -114,9 +114,9 @@ def joined(pair, size=1 << 16, **options):
 class Member:
     """A running `xrc_member`, which has an SRQ in the domain of the file at `path`."""
 
-    def __init__(self, host, path, *target):
+    def __init__(self, host, path, *target, prefix=()):
         program = BUILT / "programs" / "xrc_member"
-        self.process = host.start(program, host.device, host.gid_index(4), path, *target)
+        self.process = host.start(*prefix, program, host.device, host.gid_index(4), path, *target)
         self.process.wait_for_output("\n")
         ready = re.match(r"ready (\d+) (\d+) (\d+) (\d+)", self.process.output)
         assert ready, str(self.process)

@@ -72,6 +72,18 @@ def test_each_is_charged_to_its_creator(pair, kind):
         assert int(charged[1]) > len(made) * 2048
 
 
+@pytest.mark.parametrize("kind", CREATIONS)
+def test_each_counts_against_the_rdma_cgroup(pair, kind):
+    end = Target(pair.a)
+    with Cgroup("xrc", "rdma") as group, group.entered():
+        (group.path / "rdma.max").write_text(f"{end.device} hca_object=3")
+        made = [CREATIONS[kind](end) for _ in range(3)]
+        with refused(errno.EAGAIN):
+            CREATIONS[kind](end)
+        for thing in made:
+            thing.close()
+
+
 def test_the_listing(pair):
     a, b = joined(pair)
     for end, name in ((a, "XRC_INI"), (b, "XRC_TGT")):

@@ -8,12 +8,21 @@ import pytest
 from device.conftest import PEER_QPN
 from device.test_teardown import objects, rings
 from harness.packets import Op, packet
-from harness.process import wait_until
-from harness.verbs import connect, pattern, transfer
+from harness.process import run, wait_until
+from harness.verbs import Endpoint, connect, pattern, transfer
 from pyverbs import enums as e
 from verbs.support import OK
 
-from xrc.support import INVALID_SRQ_NAK, XRC, Initiator, Member, deliver, joined
+from xrc.support import (
+    INVALID_SRQ_NAK,
+    XRC,
+    Initiator,
+    Member,
+    Target,
+    deliver,
+    joined,
+    open_domain,
+)
 
 pytestmark = [pytest.mark.provider, pytest.mark.debug]
 
@@ -99,6 +108,39 @@ def test_a_target_that_goes_gives_back_the_receive_that_it_was_filling(scripted,
     scripted.deliver(half(holder.qpn, 0, survivor, Op.SEND_FIRST))
     holder.process.kill()
     survivor.expect(f"failed {int(e.IBV_WC_WR_FLUSH_ERR)}")
+
+
+def test_a_reset_gives_back_the_receive_that_was_being_filled(scripted):
+    end = Target(scripted.host)
+    end.connect_to(scripted.peer.ipv4, PEER_QPN)
+    end.post_recv(len(DATA))
+    scripted.deliver(half(end.qpn, 0, end, Op.SEND_FIRST))
+    wait_until(lambda: end.memory[:8] == DATA[:8], "the message to begin")
+    end.reset()
+    assert end.statuses() == [e.IBV_WC_WR_FLUSH_ERR]
+
+
+@pytest.mark.parametrize("ending", ("close", "device"))
+def test_a_domain_keeps_the_file_system_of_its_file(network, driver, tmp_path, ending):
+    """The RDMA core holds only the inode, and the kernel crashes if that outlives its mount."""
+    host = network.pair(driver, None).a
+    run("mount", "-t", "tmpfs", "none", tmp_path)
+    with (tmp_path / "domain").open("w") as file:
+        domain = open_domain(Endpoint(host).context, file.fileno())
+    assert "busy" in run("umount", tmp_path, check=False).output
+    if ending == "close":
+        domain.close()
+    else:
+        host.ip("link delete eth0")
+    wait_until(lambda: run("umount", tmp_path, check=False).status == 0, "the mount to be let go")
+
+
+def test_a_process_dies_with_the_file_system_of_its_domain(pair, tmp_path):
+    idle = objects(pair.b.device)
+    script = 'mount -t tmpfs none "$1" && shift && exec "$@"'
+    prefix = ("unshare", "--mount", "sh", "-c", script, "sh", tmp_path)
+    Member(pair.b, tmp_path / "domain", prefix=prefix).process.kill()
+    wait_until(lambda: objects(pair.b.device) == idle, "a clean state")
 
 
 def stream(initiator, member, rng, interrupt):
