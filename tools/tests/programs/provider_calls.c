@@ -254,6 +254,27 @@ static void reset_in_a_poll(void)
 	TRY(ibv_poll_cq(a.cq, 1, &wc));
 }
 
+/* The kernel knows nothing of a parent domain, so only the provider can refuse to free one. */
+static void check_queues_hold(struct ibv_pd *parent)
+{
+#define CHECK_HOLDS(create, destroy)                        \
+	do {                                                \
+		void *object = create;                      \
+		CHECK(object);                              \
+		CHECK_EQUAL(ibv_dealloc_pd(parent), EBUSY); \
+		TRY(destroy(object));                       \
+	} while (0)
+	struct ibv_cq_init_attr_ex cq = {
+		.cqe = 1,
+		.comp_mask = IBV_CQ_INIT_ATTR_MASK_PD,
+		.parent_domain = parent,
+	};
+	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
+
+	CHECK_HOLDS(ibv_create_cq_ex(a.context, &cq), ibv_destroy_cq);
+	CHECK_HOLDS(ibv_create_srq(parent, &srq), ibv_destroy_srq);
+}
+
 static void domains(void)
 {
 	struct ibv_td_init_attr thread = { .comp_mask = 1 };
@@ -279,9 +300,29 @@ static void domains(void)
 	CHECK(a.pd = ibv_alloc_parent_domain(a.context, &attr));
 	join_ends(&a, &b);
 	expect_write();
+	CHECK_EQUAL(ibv_dealloc_pd(a.pd), EBUSY);
 	TRY(ibv_destroy_qp(a.qp));
+	check_queues_hold(a.pd);
 	TRY(ibv_dealloc_pd(a.pd));
 	TRY(ibv_dealloc_td(attr.td));
+}
+
+static void single_threaded(void)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = QUEUE_DEPTH,
+		.channel = a.channel,
+		.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+		.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+	};
+	struct pollfd event = { .fd = a.channel->fd, .events = POLLIN };
+
+	CHECK(a.cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(a.context, &attr)));
+	join_ends(&a, &b);
+	TRY(ibv_req_notify_cq(a.cq, 0));
+	TRY(ibv_resize_cq(a.cq, 4 * QUEUE_DEPTH));
+	expect_write();
+	CHECK_EQUAL(poll(&event, 1, 30000), 1);
 }
 
 /* The kernel refuses a child the `write` that is the usual doorbell. */
@@ -335,7 +376,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} cases[] = { CASE(inline_list), CASE(failed_batches), CASE(refused_requests), CASE(threads),
 		      CASE(arming_in_a_poll), CASE(reset_in_a_poll), CASE(domains), CASE(import),
-		      CASE(changed_user) };
+		      CASE(changed_user), CASE(single_threaded) };
 
 	CHECK_EQUAL(argc, 6);
 	open_end(&a, argv + 1);

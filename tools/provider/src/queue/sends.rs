@@ -145,6 +145,11 @@ impl Sends {
         self.kind == IBV_QPT_UD
     }
 
+    #[inline]
+    pub(crate) fn is_for_xrc(&self) -> bool {
+        self.kind == IBV_QPT_XRC_SEND
+    }
+
     /// Starts a batch, and forgets one that was not published.
     #[inline]
     pub(crate) fn start(&mut self) {

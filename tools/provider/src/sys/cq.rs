@@ -6,7 +6,7 @@ use super::object::{refuse, status, Message, Object};
 use super::{
     c::*,
     context::{map, Context},
-    domain::has_one_thread,
+    domain::{claim_parent, has_one_thread, Claim},
     lock::Lock,
 };
 use crate::errno::{check, Result, EINVAL, EIO, ENOENT};
@@ -40,6 +40,7 @@ pub(super) struct Cq {
     pub(super) drains: Drains,
     /// The thread that is between `start_poll` and `end_poll`, or zero.
     poller: AtomicUsize,
+    _parent: Option<Claim>,
 }
 
 impl Object for Cq {
@@ -178,6 +179,9 @@ unsafe extern "C" fn create_ex(
         state,
         drains: Drains::default(),
         poller: AtomicUsize::new(0),
+        _parent: has_parent
+            .then(|| claim_parent((*attributes).parent_domain))
+            .flatten(),
     }
     .create(|cq, ours| {
         let mut response = Message::<_, Mapping>::zeroed();

@@ -9,9 +9,9 @@ use crate::uapi::{features::Features, layout::CreateAhResponse};
 use std::ffi::c_int;
 use std::sync::Arc;
 
-/// Held by a domain, and by each parent domain that is made of it.
+/// Held by a domain, and by each parent domain or queue that is made in it.
 #[derive(Clone, Default)]
-struct Claim(Arc<()>);
+pub(super) struct Claim(Arc<()>);
 
 impl Claim {
     fn check_is_last(&self) -> Result {
@@ -34,6 +34,12 @@ impl Object for Pd {
 /// Whether the program has promised that only one thread uses what is made in `pd`.
 pub(super) unsafe fn has_one_thread(pd: *mut ibv_pd) -> bool {
     !pd.is_null() && Pd::of(pd).thread.is_some()
+}
+
+/// Keeps `pd` from being freed, if it is a parent domain. The kernel does that for the others.
+pub(super) unsafe fn claim_parent(pd: *mut ibv_pd) -> Option<Claim> {
+    let pd = (!pd.is_null()).then(|| Pd::of(pd))?;
+    pd.inner.is_some().then(|| pd.claim.clone())
 }
 
 unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {

@@ -132,7 +132,15 @@ unsafe fn send_one(sends: &mut Sends, request: *const ibv_send_wr) -> Result {
         }
         _ => Default::default(),
     };
-    let (id, extra) = ((*request).wr_id, (*request).__bindgen_anon_1.imm_data);
+    let extra = match opcode {
+        IBV_WR_SEND_WITH_IMM
+        | IBV_WR_RDMA_WRITE_WITH_IMM
+        | IBV_WR_SEND_WITH_INV
+        | IBV_WR_LOCAL_INV => (*request).__bindgen_anon_1.imm_data,
+        _ => 0,
+    };
+    let is_local = matches!(opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW);
+    let (id, names_srq) = ((*request).wr_id, sends.is_for_xrc() && !is_local);
     let list = list((*request).sg_list, (*request).num_sge)?;
     sends.add(
         &Head {
@@ -144,7 +152,9 @@ unsafe fn send_one(sends: &mut Sends, request: *const ibv_send_wr) -> Result {
         },
         list,
         |wqe| {
-            wqe.set_remote_srq((*request).qp_type.xrc.remote_srqn);
+            if names_srq {
+                wqe.set_remote_srq((*request).qp_type.xrc.remote_srqn);
+            }
             match flags & IBV_SEND_INLINE {
                 0 => wqe.set_list(list),
                 _ => wqe.set_inline(

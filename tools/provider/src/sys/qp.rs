@@ -2,9 +2,10 @@
 
 //! Queue pairs, but for posting to them.
 
-use super::object::{Message, Object};
-use super::{c::*, context::map, cq, domain::has_one_thread, lock::Lock, wr};
-use crate::errno::{check, Result};
+use super::domain::{claim_parent, has_one_thread, Claim};
+use super::object::{status, Message, Object};
+use super::{c::*, context::map, cq, lock::Lock, wr};
+use crate::errno::{check, ensure, Result, EINVAL};
 use crate::offer;
 use crate::queue::{Receives, Sends};
 use crate::uapi::{features::Features, layout::CreateQpResponse};
@@ -15,6 +16,7 @@ use std::ffi::c_int;
 pub(super) struct Qp {
     pub(super) sends: Option<Lock<Sends>>,
     pub(super) receives: Option<Lock<Receives>>,
+    parent: Option<Claim>,
 }
 
 impl Object for Qp {
@@ -29,6 +31,7 @@ impl Qp {
         rings: CreateQpResponse,
     ) -> Result {
         if rings.sq_mi.size != 0 {
+            self.parent = claim_parent(attributes.pd);
             let sends = Sends::new(
                 map(context, rings.sq_mi)?,
                 attributes.qp_type,
@@ -168,14 +171,27 @@ unsafe extern "C" fn destroy(qp: *mut ibv_qp) -> c_int {
     Qp::free_after(qp, ibv_cmd_destroy_qp(qp))
 }
 
+/// The RDMA core would take a lock that it has not set up for an XRC target.
+unsafe fn on_datagram_qp(qp: *mut ibv_qp, call: impl FnOnce() -> c_int) -> c_int {
+    status(ensure((*qp).qp_type == IBV_QPT_UD, EINVAL).and_then(|()| check(call())))
+}
+
+unsafe extern "C" fn attach(qp: *mut ibv_qp, group: *const ibv_gid, lid: u16) -> c_int {
+    on_datagram_qp(qp, || ibv_cmd_attach_mcast(qp, group, lid))
+}
+
+unsafe extern "C" fn detach(qp: *mut ibv_qp, group: *const ibv_gid, lid: u16) -> c_int {
+    on_datagram_qp(qp, || ibv_cmd_detach_mcast(qp, group, lid))
+}
+
 pub(super) fn add_verbs(ops: &mut verbs_context_ops, features: Features) {
     ops.create_qp = Some(create);
     ops.create_qp_ex = Some(create_ex);
     ops.query_qp = Some(query);
     ops.modify_qp = Some(modify);
     ops.destroy_qp = Some(destroy);
-    ops.attach_mcast = Some(ibv_cmd_attach_mcast);
-    ops.detach_mcast = Some(ibv_cmd_detach_mcast);
+    ops.attach_mcast = Some(attach);
+    ops.detach_mcast = Some(detach);
     if features.has(Features::XRC) {
         ops.open_qp = Some(open);
     }

@@ -2,8 +2,9 @@
 
 //! Shared receive queues.
 
+use super::domain::{claim_parent, has_one_thread, Claim};
 use super::object::{status, Message, Object};
-use super::{c::*, context::map, domain::has_one_thread, lock::Lock, post::receive_all};
+use super::{c::*, context::map, lock::Lock, post::receive_all};
 use crate::errno::{check, ensure, EIO, EOPNOTSUPP};
 use crate::queue::Receives;
 use crate::uapi::{
@@ -17,6 +18,7 @@ struct Srq {
     ring: Lock<Option<Receives>>,
     /// Only one for XRC has a number.
     number: u32,
+    _parent: Option<Claim>,
 }
 
 impl Object for Srq {
@@ -29,7 +31,13 @@ unsafe extern "C" fn create_ex(
 ) -> *mut ibv_srq {
     let has_pd = (*attributes).comp_mask & IBV_SRQ_INIT_ATTR_PD != 0;
     let ring = Lock::new(None, has_pd && has_one_thread((*attributes).pd));
-    Srq { ring, number: 0 }.create(|srq, ours| {
+    let _parent = has_pd.then(|| claim_parent((*attributes).pd)).flatten();
+    Srq {
+        ring,
+        number: 0,
+        _parent,
+    }
+    .create(|srq, ours| {
         let (mut command, mut response) = (
             Default::default(),
             Message::<_, CreateSrqResponse>::zeroed(),

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Our provider by itself: which devices it takes, and what it does without the module's help."""
 
+import errno
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,11 @@ import pytest
 from harness import programs, provider
 from harness.process import run
 from harness.provider import OURS, STOCK
+from harness.rules import Rules
+from harness.verbs import transfer
+from pyverbs import enums as e
 
-from verbs.support import BUILT, run_program
+from verbs.support import BUILT, joined, refused, run_program
 
 pytestmark = pytest.mark.provider
 
@@ -24,6 +28,7 @@ CALLS = [
     "domains",
     "import",
     "changed_user",
+    "single_threaded",
 ]
 
 
@@ -44,6 +49,19 @@ def test_either_provider_talks_to_the_other(pair, program, providers):
     started = programs.start_both(pair.a, [*client, pair.b.ipv4], pair.b, server, port)
     for output in programs.finish_both(started):
         assert "40 iters in" in output and "invalid data" not in output
+
+
+def test_a_module_that_refuses_the_question_gives_what_stock_has(pair):
+    """So does one from before there were features."""
+    with Rules(pair.a.device) as rules:
+        rules.add("fail open_device nth=1 errno=EOPNOTSUPP")
+        a, b = joined(pair)
+        assert rules.fired() == [1]
+    for operation in ("write", "read", "send"):
+        transfer(a, b, operation, 5000, count=10)
+    assert not a.context.query_device().device_cap_flags & e.IBV_DEVICE_XRC
+    with refused(errno.EOPNOTSUPP):
+        a.mr.rereg(e.IBV_REREG_MR_CHANGE_ACCESS, a.pd, 0, 0, 0)
 
 
 def serving(pair, *prefix):
