@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import recipes
-from harness.process import Process, wait_until
+from harness.process import Process, run, wait_until
 from harness.rules import Rules
 
 from consumers.storage import CONFIGFS, compare_blocks, wait_for_disk
@@ -105,6 +105,23 @@ def test_fio_verifies_at_depth_128(host, fabric, disk, tmp_path):
 @pytest.mark.parametrize("use_srq", [True], ids=["srq"])
 @pytest.mark.parametrize("pairing", ["us-us"])
 def test_target_with_a_shared_receive_queue(host, fabric, disk):
+    compare_blocks(fabric, host.disk, disk)
+
+
+@pytest.fixture
+def adaptive(fabric):
+    for side in (fabric.client, fabric.server):
+        run("rdma", "dev", "set", side.device, "adaptive-moderation", "on")
+
+
+@pytest.mark.parametrize("pairing", ["us-us"])
+def test_adaptive_moderation(adaptive, host, fabric, disk, tmp_path):
+    with Rules(fabric.client.device) as rules:
+        # It fires only if the core goes on choosing new terms.
+        rules.add("fail modify_cq nth=3 errno=EIO")
+        start_fio(host, tmp_path / "report").wait(150)
+        assert rules.fired() == [1]
+    check_report(tmp_path / "report")
     compare_blocks(fabric, host.disk, disk)
 
 

@@ -8,7 +8,6 @@ from verbs.support import run_program
 from verbs.test_provider import CALLS, serving
 
 from middleware.others import PROGRAMS
-from middleware.test_rdma_core_suite import check_suite
 
 pytestmark = [pytest.mark.slow, pytest.mark.provider]
 
@@ -34,11 +33,23 @@ def test_calls(pair, case):
     run_program("provider_calls", pair, case)
 
 
+@pytest.mark.parametrize("words", ["timestamps", "moderation", "wake_ups 100"])
+def test_programs(pair, words):
+    program, *arguments = words.split()
+    run_program(program, pair, *arguments)
+
+
 @pytest.mark.parametrize("option", ["--ts", "--dm", "--events", "--new_send"])
 def test_its_own_pingpong(pair, option):
+    assert serving(pair) == [provider.OURS] * 2
     programs.pingpong(pair.a, pair.b, option, program=f"{NEWEST}/bin/ibv_rc_pingpong")
 
 
-@pytest.mark.timeout(1000)
-def test_the_suite(lab, network, tmp_path):
-    check_suite(network.pair(lab.driver, None).a, tmp_path)
+def test_xrc(pair):
+    port = programs.new_port()
+    client, server = (
+        [NEWEST / "bin/ibv_xsrq_pingpong", "-d", host.device, "-g", host.gid_index(4), "-p", port]
+        for host in pair
+    )
+    started = programs.start_both(pair.a, [*client, pair.b.ipv4], pair.b, server, port)
+    assert all("success" in output for output in programs.finish_both(started))
