@@ -9,7 +9,7 @@ use crate::{
 use protocol::{
     transport::{
         Arrival, Attributes, Instant, Operation, Progress, QueuePair, ReplySlot, Role, SendSlot,
-        SendWqe, Service, Stalled, State, Tables, Tuning,
+        SendWqe, Service, Stalled, State, Status, Tables, Tuning,
     },
     wire::{Mtu, Packet, Psn, Qpn, Run, Srqn},
 };
@@ -195,7 +195,16 @@ impl Endpoint {
 
     /// Resets and connects again, with a host that has no record of the old connection.
     pub(crate) fn rejoin(&mut self, first_psn: Psn) {
+        let completed = self.host.receive_completions.len();
+        let is_target = self.strict.is_none() && self.qp.attributes().role == Role::Target;
+        let gives_back = is_target && self.host.is_filling();
         self.move_to(State::Reset);
+        let caused = self.host.receive_completions.split_off(completed);
+        let statuses = caused.iter().map(|(_, completion)| completion.status);
+        assert!(
+            statuses.eq(gives_back.then_some(Status::Flushed)),
+            "a reset flushes an XRC target's current receive, and no other"
+        );
         (self.sends, self.receives) = (0, 0);
         let host = &mut self.host;
         host.effects = Default::default();

@@ -167,6 +167,10 @@ impl SimHost {
         self.fetched.len() + usize::from(self.receive.is_some())
     }
 
+    pub(crate) fn is_filling(&self) -> bool {
+        self.receive.is_some()
+    }
+
     /// Forgets all work, as a driver does at a reset.
     pub fn reset(&mut self) {
         self.posted_sends.clear();

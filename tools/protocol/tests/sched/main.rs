@@ -10,6 +10,7 @@ mod burst;
 mod policy;
 #[path = "../../../../rust_rxe/driver/sched/schedule.rs"]
 #[rustfmt::skip]
+#[expect(dead_code, reason = "a part is only for the bell")]
 mod schedule;
 
 mod places;
