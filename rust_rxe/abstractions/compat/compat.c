@@ -188,8 +188,9 @@ static int take_path(const void *data, struct file *file, unsigned int descripto
 
 /*
  * On every series, the core holds the inode of an XRC domain's file but not its mount, and gives a
- * driver only the inode. This holds the mount, by a file that the current process has open. The
- * process's own `struct file` will not do: it may have locks, or be the context itself.
+ * driver only the inode. An unmount then crashes, as test_xrc_sharing.py shows. This holds a mount
+ * by which the current process has the file open. The process's own `struct file` will not do: it
+ * may have locks, or be the context itself.
  */
 struct file *rxe_helper_open_path_of(struct inode *inode)
 {

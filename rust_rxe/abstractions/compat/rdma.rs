@@ -51,6 +51,15 @@ pub(in crate::abstractions) fn resize_user_cq(
     &mut table.resize_user_cq
 }
 
+/// The commands of `uverbs_cmd_mask` that would let a process crash this kernel.
+///
+/// The core gives a handle from `ibv_open_qp` a mutex of zeros, which the multicast commands take.
+/// Before 7.1 the first thread to wait for such a mutex crashes, as test_xrc_objects.py shows.
+pub(in crate::abstractions) const CRASHING_COMMANDS: u64 = match cfg!(RXE_LACKS_ZEROED_MUTEX) {
+    true => 1 << bindings::IB_USER_VERBS_CMD_OPEN_QP,
+    false => 0,
+};
+
 /// Sleeps for as long as anyone is in the middle of unregistering `device`.
 ///
 /// On every series the core shows a device in each namespace, but does not keep a namespace alive

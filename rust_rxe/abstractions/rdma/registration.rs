@@ -18,9 +18,12 @@ use super::{
 };
 use crate::abstractions::{
     bindings,
-    compat::string::{
-        as_char_ptr,
-        CStr, //
+    compat::{
+        rdma::CRASHING_COMMANDS,
+        string::{
+            as_char_ptr,
+            CStr, //
+        },
     },
     net::Namespace, //
 };
@@ -136,6 +139,7 @@ impl<P: Provider> Unregistered<P> {
             (*raw).num_comp_vectors = kernel::cpu::nr_cpu_ids() as c_int;
             (*raw).uverbs_cmd_mask |= 1 << bindings::IB_USER_VERBS_CMD_POST_SEND
                 | 1 << bindings::IB_USER_VERBS_CMD_REQ_NOTIFY_CQ;
+            (*raw).uverbs_cmd_mask &= !CRASHING_COMMANDS;
             for (to, from) in (*raw)
                 .node_desc
                 .iter_mut()

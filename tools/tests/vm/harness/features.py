@@ -31,3 +31,12 @@ def need_userfaultfd() -> None:
 def cgroups_list_page_tables() -> bool:
     """If not, they are charged all the same, as kernel memory."""
     return not _is_older_than(6, 19)
+
+
+def targets_can_be_opened() -> bool:
+    return not _is_older_than(7, 1)
+
+
+def need_open_qp() -> None:
+    if not targets_can_be_opened():
+        raise SkipTest("a handle from ibv_open_qp could crash this kernel")

@@ -14,12 +14,13 @@ from device.guarded import edge_value
 from device.test_hostile_process import PRODUCER, SLOTS, mapped_rings
 from device.test_qp_details import expect
 from harness.cgroup import Cgroup
+from harness.features import targets_can_be_opened
 from harness.process import run
 from harness.rules import Rules
 from harness.verbs import connect, transfer
 from pyverbs import enums as e
 from pyverbs.qp import QP, QPInitAttr
-from verbs.support import OK, refused
+from verbs.support import OK, program_words, refused
 
 from xrc.support import (
     CREATIONS,
@@ -50,6 +51,12 @@ def test_bad_arguments(pair, tmp_path):
         QP(b.pd, QPInitAttr(e.IBV_QPT_RC, scq=b.cq, rcq=b.cq, srq=b.srq))
 
 
+@pytest.mark.short
+def test_threads_join_a_group_through_an_opened_target(pair):
+    output = run(*program_words("xrc_multicast", pair), timeout=150).output
+    assert output.strip() == ("passed" if targets_can_be_opened() else "refused")
+
+
 def test_each_counts_against_a_limit(lab, network):
     lab.reload(max_pd=6, max_qp=6, max_srq=6)
     end = Target(network.pair(lab.driver, None).a)
@@ -76,12 +83,17 @@ def test_each_is_charged_to_its_creator(pair, kind):
 def test_each_counts_against_the_rdma_cgroup(pair, kind):
     end = Target(pair.a)
     with Cgroup("xrc", "rdma") as group, group.entered():
-        (group.path / "rdma.max").write_text(f"{end.device} hca_object=3")
-        made = [CREATIONS[kind](end) for _ in range(3)]
-        with refused(errno.EAGAIN):
-            CREATIONS[kind](end)
-        for thing in made:
-            thing.close()
+        limit = group.path / "rdma.max"
+        limit.write_text(f"{end.device} hca_object=3")
+        try:
+            made = [CREATIONS[kind](end) for _ in range(3)]
+            with refused(errno.EAGAIN):
+                CREATIONS[kind](end)
+            for thing in made:
+                thing.close()
+        finally:
+            # If a group goes with a limit, Linux 6.18 crashes as the device is removed.
+            limit.write_text(f"{end.device} hca_object=max")
 
 
 def test_the_listing(pair):

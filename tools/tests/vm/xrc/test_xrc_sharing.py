@@ -7,6 +7,7 @@ import random
 import pytest
 from device.conftest import PEER_QPN
 from device.test_teardown import objects, rings
+from harness.features import need_open_qp
 from harness.packets import Op, packet
 from harness.process import run, wait_until
 from harness.verbs import Endpoint, connect, pattern, transfer
@@ -40,6 +41,7 @@ def creating(peer, qpn):
 
 def community(host, path, peer, qpn):
     """The creators of the domain, of the target and of one more SRQ, which opens the target."""
+    need_open_qp()
     founder = Member(host, path)
     creator = Member(host, path, *creating(peer, qpn))
     return {"domain": founder, "target": creator, "srq": Member(host, path, "open", creator.qpn)}
@@ -97,6 +99,7 @@ def test_a_death_in_the_middle_of_ones_own_message(scripted, tmp_path, victim):
 
 
 def test_a_target_can_be_opened_only_in_its_own_domain(pair, tmp_path):
+    need_open_qp()
     creator = Member(pair.b, tmp_path / "domain", *creating(pair.a, PEER_QPN))
     with pytest.raises(AssertionError, match=rf"ibv_open_qp.*errno {errno.EINVAL}"):
         Member(pair.b, tmp_path / "another", "open", creator.qpn)
