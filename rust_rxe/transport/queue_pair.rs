@@ -255,6 +255,9 @@ impl<T: Tables> QueuePair<T> {
         loop {
             let count = self.receive_front(run, arrival, now, host);
             taken = taken.wrapping_add(count.ok_or(Stalled { taken })?);
+            if taken >= whole.count() {
+                return Ok(());
+            }
             rest = whole.rest(taken);
             let Some((first, followers)) = &rest else {
                 return Ok(());

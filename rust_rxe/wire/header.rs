@@ -207,7 +207,7 @@ impl Header {
     }
 
     /// Takes the headers off the front of `input`, and returns them with the pad count.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(input: &mut Reader<'_>) -> Result<(Self, usize), ParseError> {
         let [opcode, flags, pkey @ .., _, q0, q1, q2, ack, p0, p1, p2] =
             input.bytes::<BTH_SIZE>().ok_or(ParseError::Malformed)?;
@@ -230,7 +230,7 @@ impl Header {
         Ok((header, usize::from((flags >> PAD_SHIFT) & PAD_MASK)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_extensions(&mut self, input: &mut Reader<'_>) -> Option<()> {
         if self.code.has_xrceth() {
             self.srq = Srqn::new(input.u32()?);

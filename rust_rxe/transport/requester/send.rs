@@ -35,29 +35,32 @@ impl<T: Tables> Requester<T> {
         open: bool,
         cx: &mut Context<'_, impl Sender>,
     ) -> Result<(), Stop> {
-        while let Some(entry) = self.next_request(open, cx)? {
+        while let Some(entry) = &self.next_request(open, cx) {
+            if !self.take_turn(entry, cx)? {
+                break;
+            }
             while self.cursor.at < entry.end {
                 let start = self.cursor.at;
                 if start < self.sent
                     && entry.request.needs_reply()
-                    && !self.may_repeat(&entry, start)
+                    && !self.may_repeat(entry, start)
                 {
-                    self.cursor.at = self.part_end(&entry, start);
+                    self.cursor.at = self.part_end(entry, start);
                     self.asked = self.cursor.at;
                     continue;
                 }
                 let planned = if entry.request.needs_reply() {
-                    self.plan_reply(&entry, cx).map(|end| (end, true))
+                    self.plan_reply(entry, cx).map(|end| (end, true))
                 } else {
-                    self.plan_plain(&entry, open, cx)
+                    self.plan_plain(entry, open, cx)
                 };
                 let Some((end, ask)) = planned else {
                     return Ok(());
                 };
-                let Some(reached) = self.transmit(&entry, start, end, ask, cx)? else {
+                let Some(reached) = self.transmit(entry, start, end, ask, cx)? else {
                     return Ok(());
                 };
-                self.note_sent(&entry, reached, ask && reached == end, cx);
+                self.note_sent(entry, reached, ask && reached == end, cx);
             }
             self.cursor = Cursor {
                 index: entry.index.saturating_add(1),
@@ -78,7 +81,10 @@ impl<T: Tables> Requester<T> {
         open: bool,
         cx: &mut Context<'_, impl Sender>,
     ) -> Result<(), Stop> {
-        while let Some(entry) = self.next_request(open, cx)? {
+        while let Some(entry) = &self.next_request(open, cx) {
+            if !self.take_turn(entry, cx)? {
+                break;
+            }
             if let Operation::Datagram { .. } = entry.request.operation {
                 let limit = cx.host.port_mtu();
                 if entry.request.length > limit.bytes() {
@@ -90,13 +96,13 @@ impl<T: Tables> Requester<T> {
             }
             while self.sent < entry.end {
                 let end = self.sent.plus(entry.run_length(self.sent));
-                let Some(end) = self.transmit(&entry, self.sent, end, false, cx)? else {
+                let Some(end) = self.transmit(entry, self.sent, end, false, cx)? else {
                     return Ok(());
                 };
-                self.queue.begin(&entry);
+                self.queue.begin(entry);
                 self.sent = end;
             }
-            self.queue.retire(&entry, Status::Success, cx);
+            self.queue.retire(entry, Status::Success, cx);
             self.restart_at(entry.end);
         }
         Ok(())
@@ -138,37 +144,35 @@ impl<T: Tables> Requester<T> {
         })
     }
 
-    /// The request at the cursor, if its turn has come. A local one has then been executed.
+    /// The request at the cursor, unless sending has stopped there.
     #[inline]
-    fn next_request(
-        &mut self,
-        open: bool,
-        cx: &mut Context<'_, impl Host>,
-    ) -> Result<Option<Entry>, Stop> {
+    fn next_request(&mut self, open: bool, cx: &mut Context<'_, impl Host>) -> Option<Entry> {
         let Cursor { index, first, .. } = self.cursor;
-        let begun = self.queue.has_begun(index);
         // The request before may have left it to this one to ask for the ACK of both.
         let may_begin = open || self.has_unasked_request();
-        if self.queue.is_stopped_at(index) || !(begun || may_begin) {
-            return Ok(None);
+        if self.queue.is_stopped_at(index) || !(self.queue.has_begun(index) || may_begin) {
+            return None;
         }
-        let Some(entry) = self.queue.fetch(index, first, cx) else {
-            return Ok(None);
-        };
-        if begun {
-            return Ok(Some(entry));
-        }
+        self.queue.fetch(index, first, cx)
+    }
 
+    /// Whether the turn of `entry` has come. A local one has then been executed.
+    #[inline(always)]
+    fn take_turn(&mut self, entry: &Entry, cx: &mut Context<'_, impl Host>) -> Result<bool, Stop> {
+        let index = entry.index;
+        if self.queue.has_begun(index) {
+            return Ok(true);
+        }
         if let Err(failure) = entry.request.validate(cx) {
             self.queue.fail_in_turn(index, failure);
-            return Ok(None);
+            return Ok(false);
         }
-        if self.must_wait(&entry, cx) {
-            return Ok(None);
+        if self.must_wait(entry, cx) {
+            return Ok(false);
         }
         if let Operation::Local { invalidates } = entry.request.operation {
             if invalidates && index > 0 {
-                return Ok(None);
+                return Ok(false);
             }
             cx.spend()?;
             if let Err(Denied) = cx.host.execute_local(entry.slot) {
@@ -178,11 +182,11 @@ impl<T: Tables> Requester<T> {
                     Failure::Bind
                 };
                 self.queue.fail_in_turn(index, failure);
-                return Ok(None);
+                return Ok(false);
             }
-            self.queue.begin(&entry);
+            self.queue.begin(entry);
         }
-        Ok(Some(entry))
+        Ok(true)
     }
 
     /// Whether `entry` may not begin before the requests ahead of it have got further.
