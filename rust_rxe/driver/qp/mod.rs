@@ -268,10 +268,11 @@ impl Qp {
     /// Takes what has been posted. Works in any context.
     #[inline]
     pub(crate) fn ring_doorbell(&self) {
-        self.endpoint.task.kick(if self.endpoint.is_user {
-            Reason::Doorbell(self.send_cq.mark_if_empty())
-        } else {
-            Reason::KernelPost
+        let task = &self.endpoint.task;
+        task.kick(match self.endpoint.is_user {
+            true if task.has_bell => Reason::Doorbell(None),
+            true => Reason::Doorbell(self.send_cq.mark_if_empty()),
+            false => Reason::KernelPost,
         });
     }
 

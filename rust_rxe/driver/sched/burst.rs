@@ -20,8 +20,8 @@ pub(super) struct Burst {
     early: u8,
     /// The CQ's mark when it was last found empty.
     cq_mark: Option<u32>,
-    /// The peer has sent a request since the last doorbell.
-    pub(super) has_heard_peer: bool,
+    /// Since the last doorbell the peer has sent a request, or the poster has said that it may wait.
+    pub(super) has_caught_up: bool,
     /// When the last turn that fetched WQEs ended, and how long it took.
     ended: u64,
     pub(super) took: u64,
@@ -34,7 +34,7 @@ impl Burst {
     pub(super) fn defers(&mut self, cq_mark: Option<u32>, waiting: u32, now: u64) -> bool {
         let has_emptied_cq =
             cq_mark.is_some() && mem::replace(&mut self.cq_mark, cq_mark) != cq_mark;
-        let has_caught_up = mem::take(&mut self.has_heard_peer) || has_emptied_cq;
+        let has_caught_up = mem::take(&mut self.has_caught_up) || has_emptied_cq;
         // A poster that has caught up may be about to wait.
         let is_early =
             waiting > 0 || (!has_caught_up && now.saturating_sub(self.ended) < self.took);

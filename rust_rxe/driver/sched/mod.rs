@@ -116,12 +116,11 @@ struct State {
 impl State {
     #[inline(always)]
     fn ask(&mut self, visit: Visit<'_>, question: impl FnOnce(&mut Schedule) -> Step) -> Step {
-        if let Some(bell) = &mut self.bell {
-            bell.listen(&mut self.schedule, visit);
-        }
+        let bell = self.bell.as_mut();
+        let bell = bell.and_then(|bell| bell.listen(&mut self.schedule, visit).then_some(bell));
         let step = question(&mut self.schedule);
-        if let Some(bell) = &mut self.bell {
-            bell.hush(&self.schedule);
+        if let Some(bell) = bell {
+            bell.hush(&self.schedule, step);
         }
         step
     }
@@ -137,6 +136,8 @@ const RELIEF: u64 = 3;
 pub(crate) struct Task {
     queues: Arc<Workqueues>,
     is_reliable: bool,
+    /// Its process says by the ring whether it has emptied its CQ.
+    pub(crate) has_bell: bool,
     #[pin]
     state: SpinLockIrq<State>,
     #[pin]
@@ -203,6 +204,7 @@ impl Task {
         let task = pin_init!(Self {
             queues,
             is_reliable,
+            has_bell: state.bell.is_some(),
             state <- new_spinlock_irq!(state),
             worker <- new_work!("Task::worker"),
             bh_item <- new_work!("Task::bh_item"),

@@ -129,6 +129,11 @@ impl Schedule {
         self.owner != Owner::Nobody
     }
 
+    #[inline]
+    pub(crate) fn is_in_pass(&self) -> bool {
+        self.owner == Owner::Visitor
+    }
+
     /// Whether a WQE would be left alone, unless a doorbell told of it.
     #[inline]
     pub(crate) fn needs_doorbell(&self) -> bool {
@@ -140,6 +145,12 @@ impl Schedule {
     pub(crate) fn room_in_batch(&self) -> Option<u32> {
         let room = self.burst.batch.saturating_sub(self.demand.doorbells);
         matches!(self.owner, Owner::Timer(_)).then_some(room)
+    }
+
+    /// Notes that the poster of the next doorbell may be about to wait.
+    #[inline]
+    pub(crate) fn note_caught_up(&mut self) {
+        self.burst.has_caught_up = true;
     }
 
     /// Notes WQEs that were posted while it needed no doorbell. A question must follow.
@@ -170,7 +181,7 @@ impl Schedule {
                 demand.gathers |= context == Context::Softirq;
             }
             Reason::Packets(packets) => {
-                self.burst.has_heard_peer |= packets.is_request;
+                self.burst.has_caught_up |= packets.is_request;
                 demand.gathers |= packets.is_partial || context == Context::Atomic;
                 let expected = self.expected_bytes(&packets);
                 self.add_packets(expected);

@@ -5,6 +5,8 @@
 //! The kernel sets the word only while it is bound to listen again. Each side stores, and then
 //! loads what the other stores. So the process finds the word clear, or the kernel finds its WQEs.
 //! The kernel never reads the word.
+//!
+//! In `caught_up` the process says whether it had emptied its CQ before its last post. That is a hint.
 
 use super::word::Word;
 
@@ -48,6 +50,11 @@ impl<W: Word> Doorbell<'_, W> {
     pub(crate) fn listen(&self) -> u32 {
         self.word.set(0);
         W::full_barrier();
+        self.index()
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> u32 {
         self.producer.get() & self.mask
     }
 
@@ -60,9 +67,19 @@ impl<W: Word> Doorbell<'_, W> {
     pub(crate) fn is_wanted(&self, before: u32, after: u32, has_caught_up: bool) -> bool {
         W::full_barrier();
         let word = self.word.get();
+        if word & HUSHED == 0 {
+            return true;
+        }
         let full_at = word & !(HUSHED | BATCHING);
         let behind = |index: u32| after.wrapping_sub(index) & self.mask;
         let fills_batch = full_at <= self.mask && behind(full_at) < behind(before);
-        word & HUSHED == 0 || (word & BATCHING != 0 && (has_caught_up || fills_batch))
+        word & BATCHING != 0 && (has_caught_up || fills_batch)
+    }
+
+    /// Whether WQEs wait for a batch to fill. A doorbell has them go at once.
+    #[allow(dead_code, reason = "the provider's side")]
+    #[inline]
+    pub(crate) fn is_batching(&self) -> bool {
+        self.word.get() & BATCHING != 0
     }
 }

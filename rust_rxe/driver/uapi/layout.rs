@@ -69,10 +69,10 @@ macro_rules! structures {
 }
 
 structures! {
-    /// The start of a ring. Its slots follow. That header has `arming` and `doorbell` as padding.
+    /// The start of a ring. Its slots follow. That header has our three words as padding.
     struct RingHeader {
         log2_elem_size: u32, index_mask: u32, pad_1: [u8; 120],
-        producer_index: u32, arming: u32, pad_2: [u8; 120],
+        producer_index: u32, arming: u32, caught_up: u32, pad_2: [u8; 116],
         consumer_index: u32, doorbell: u32, pad_3: [u8; 120],
     }
     /// Where a process maps a ring.

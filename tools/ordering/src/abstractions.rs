@@ -23,12 +23,13 @@ pub mod memory {
     pub const PRODUCER: usize = offset_of!(RingHeader, producer_index);
     pub const CONSUMER: usize = offset_of!(RingHeader, consumer_index);
     pub const ARMING: usize = offset_of!(RingHeader, arming);
+    pub const CAUGHT_UP: usize = offset_of!(RingHeader, caught_up);
     pub const DOORBELL: usize = offset_of!(RingHeader, doorbell);
     pub const SLOTS: usize = size_of::<RingHeader>();
 
     /// A ring's memory. Loom fails a check in which two accesses to a byte of a slot are unordered.
     pub struct Shared {
-        words: [(usize, Atomic<u32>); 6],
+        words: [(usize, Atomic<u32>); 7],
         slots: Vec<Cell<u8>>,
     }
 
@@ -42,6 +43,7 @@ pub mod memory {
                     CONSUMER,
                     ARMING,
                     DOORBELL,
+                    CAUGHT_UP,
                 ]
                 .map(|offset| (offset, Atomic::new(0))),
                 slots: (SLOTS..size).map(|_| Cell::new(0)).collect(),

@@ -4,7 +4,7 @@
 
 use super::{race, Lock};
 use crate::{
-    abstractions::memory::{Shared, DOORBELL, PRODUCER},
+    abstractions::memory::{Shared, CAUGHT_UP, DOORBELL, PRODUCER},
     bell::{Bell, Visit},
     doorbell::{Doorbell, Hush},
     mappings::Mappings,
@@ -33,6 +33,8 @@ struct Qp {
     fetched: Cell<u32>,
     /// How many WQEs may be sent until an ACK comes.
     window: Cell<u32>,
+    /// The bytes that a pass with WQEs sends. They keep the QP busy for a round of softirqs.
+    sent: Cell<u32>,
     now: Cell<u64>,
     doorbells: Cell<u32>,
     /// The work item that has been queued.
@@ -50,6 +52,7 @@ impl Qp {
             ring,
             fetched: Cell::new(0),
             window: Cell::new(u32::MAX),
+            sent: Cell::new(0),
             now: Cell::new(0),
             doorbells: Cell::new(0),
             item: Cell::new(None),
@@ -67,9 +70,11 @@ impl Qp {
     fn ask(&self, visit: Visit<'_>, question: impl FnOnce(&mut Schedule, u64) -> Step) -> Step {
         let _guard = self.lock.lock();
         let (schedule, bell) = &mut *self.books.borrow_mut();
-        bell.listen(schedule, visit);
+        let has_listened = bell.listen(schedule, visit);
         let step = question(schedule, self.now.get());
-        bell.hush(schedule);
+        if has_listened {
+            bell.hush(schedule, step);
+        }
         match step {
             Step::QueueBhItem => self.item.set(Some(Context::BhItem)),
             Step::QueueWorker => self.item.set(Some(Context::Worker)),
@@ -81,7 +86,13 @@ impl Qp {
     fn finish(&self, outcome: &Outcome) -> Step {
         self.now.set(self.now.get() + 100);
         self.ask(Visit::Pass(outcome), |schedule, now| {
-            schedule.finish(outcome, Context::Task, false, now)
+            schedule.finish(outcome, Context::Task, outcome.sent > 0, now)
+        })
+    }
+
+    fn start(&self, context: Context) -> Step {
+        self.ask(Visit::Other, |schedule, now| {
+            schedule.start(context, false, now)
         })
     }
 
@@ -94,6 +105,7 @@ impl Qp {
                 wqes,
                 wqe_bytes: wqes * WQE_BYTES,
                 fetched_to: fetched,
+                sent: wqes * self.sent.get(),
                 is_held_back: fetched > self.window.get(),
                 ..Outcome::default()
             });
@@ -130,6 +142,20 @@ impl Qp {
         self.serve(self.kick(Reason::Timer));
     }
 
+    /// Begins a pass that has yet to fetch one WQE, and during which a post needs no doorbell.
+    fn begin_hushed_pass(&self) {
+        self.add_wqe();
+        assert_eq!(self.kick(Reason::Doorbell(None)), Step::Pass);
+        // That of another thread.
+        assert_eq!(self.kick(Reason::Doorbell(None)), Step::Nothing);
+        let held_back = Outcome {
+            is_held_back: true,
+            ..Outcome::default()
+        };
+        assert_eq!(self.finish(&held_back), Step::Pass);
+        assert!(!self.header().is_wanted(1, 2, false));
+    }
+
     /// Posts until a WQE waits for the timer.
     fn begin_burst(&self) {
         while self.fetched.get() == self.ring.len() {
@@ -141,9 +167,7 @@ impl Qp {
     fn settle(&self) {
         while self.books.borrow().0.is_busy() {
             match self.item.take() {
-                Some(context) => self.serve(self.ask(Visit::Other, |schedule, now| {
-                    schedule.start(context, false, now)
-                })),
+                Some(context) => self.serve(self.start(context)),
                 None => self.expire(),
             }
         }
@@ -156,11 +180,24 @@ impl Qp {
 fn a_post_reaches_a_pass_that_is_ending() {
     loom::model(|| {
         let qp = Qp::new();
-        qp.add_wqe();
-        let step = qp.kick(Reason::Doorbell(None));
-        race(&qp, Qp::post, |qp| qp.serve(step));
+        qp.begin_hushed_pass();
+        race(&qp, Qp::post, |qp| qp.serve(Step::Pass));
         qp.settle();
     });
+}
+
+#[test]
+fn a_post_outlasts_the_start_of_a_hush() {
+    for sent in [0, 1] {
+        loom::model(move || {
+            let qp = Qp::new();
+            qp.sent.set(sent);
+            qp.add_wqe();
+            let step = qp.kick(Reason::Doorbell(None));
+            race(&qp, Qp::post, move |qp| qp.serve(step));
+            qp.settle();
+        });
+    }
 }
 
 #[test]
@@ -205,6 +242,29 @@ fn a_burst_rings_as_its_batch_fills() {
 }
 
 #[test]
+fn a_poster_that_is_about_to_sleep_has_its_batch_sent() {
+    loom::model(|| {
+        let qp = Qp::new();
+        qp.begin_burst();
+        assert!(qp.header().is_batching());
+        qp.serve(qp.kick(Reason::Doorbell(None)));
+        assert_eq!(qp.fetched.get(), qp.ring.len());
+    });
+}
+
+#[test]
+fn a_poster_that_has_caught_up_begins_no_burst() {
+    loom::model(|| {
+        let qp = Qp::new();
+        qp.memory.word::<CAUGHT_UP>().store(1, Relaxed);
+        for _ in 0..10 {
+            qp.post();
+            assert_eq!(qp.fetched.get(), qp.ring.len());
+        }
+    });
+}
+
+#[test]
 fn the_end_of_a_batch_is_found_wherever_the_ring_wraps() {
     for room in [1, 7, 15, 16, 64] {
         loom::model(move || {
@@ -227,8 +287,7 @@ fn a_lap_of_the_ring_is_not_taken_for_no_post() {
     loom::model(|| {
         let qp = Qp::new();
         let slots = qp.ring.capacity() + 1;
-        qp.add_wqe();
-        assert_eq!(qp.kick(Reason::Doorbell(None)), Step::Pass);
+        qp.begin_hushed_pass();
         for _ in 0..slots {
             let before = qp.add_wqe();
             assert!(!qp.header().is_wanted(before, before + 1, false));
@@ -238,7 +297,7 @@ fn a_lap_of_the_ring_is_not_taken_for_no_post() {
             fetched_to: 0,
             ..Outcome::default()
         };
-        assert_eq!(qp.finish(&all_but_the_last), Step::Pass);
+        assert_ne!(qp.finish(&all_but_the_last), Step::Nothing);
     });
 }
 
@@ -247,12 +306,18 @@ fn an_index_that_keeps_moving_gets_two_passes() {
     for is_held_back in [false, true] {
         loom::model(move || {
             let qp = Qp::new();
-            assert_eq!(qp.kick(Reason::Doorbell(None)), Step::Pass);
+            qp.begin_hushed_pass();
             let fruitless = Outcome {
                 is_held_back,
                 ..Outcome::default()
             };
-            let lie = || (qp.add_wqe(), qp.finish(&fruitless)).1;
+            let lie = || {
+                qp.add_wqe();
+                match qp.finish(&fruitless) {
+                    Step::QueueBhItem => qp.start(Context::BhItem),
+                    step => step,
+                }
+            };
             assert!(lie() == Step::Nothing || lie() == Step::Nothing);
             assert!(!qp.books.borrow().0.is_busy());
         });

@@ -8,6 +8,6 @@ mod ring;
 mod sends;
 mod word;
 
-pub(crate) use completions::{Completions, Drains};
+pub(crate) use completions::{Batching, Completions, Drains};
 pub(crate) use receives::Receives;
-pub(crate) use sends::{operands, Head, Sends, Wqe};
+pub(crate) use sends::{Sends, Wqe};

@@ -77,6 +77,12 @@ impl<const ENTRY: usize> Ring<ENTRY> {
     }
 
     #[inline]
+    pub(super) fn set_caught_up(&self, has_caught_up: bool) {
+        let word = self.memory.word::<{ offset_of!(RingHeader, caught_up) }>();
+        word.store(has_caught_up.into(), Relaxed);
+    }
+
+    #[inline]
     pub(super) fn arming(&self) -> &AtomicU32 {
         self.memory.word::<{ offset_of!(RingHeader, arming) }>()
     }

@@ -6,34 +6,13 @@ use super::ring::{describe_tail, write_list, Ring};
 use crate::errno::{ensure, Result, EINVAL, ENOMEM, ENOSPC};
 use crate::sys::{c::*, Mapped, Part};
 use crate::uapi::{
-    layout::{AtomicWr, BindWr, Plain, SendEntry},
+    layout::{BindWr, Plain, SendEntry},
     ATOMIC_WRITE_SIZE,
 };
 use std::mem::{offset_of, replace};
 
 const ENTRY: usize = size_of::<SendEntry>();
 const DMA: usize = offset_of!(SendEntry, dma);
-
-/// The part of `SendEntry::wr` that the module reads.
-type Operands = [u8; size_of::<BindWr>()];
-
-#[inline]
-pub(crate) fn operands<T: Plain>(value: T) -> Operands {
-    const { assert!(size_of::<T>() <= size_of::<Operands>()) };
-    let mut bytes = Operands::default();
-    value.write(&mut bytes);
-    bytes
-}
-
-/// A request without its data.
-pub(crate) struct Head {
-    pub(crate) id: u64,
-    pub(crate) opcode: u32,
-    pub(crate) flags: u32,
-    /// Immediate data, or a key to invalidate.
-    pub(crate) extra: u32,
-    pub(crate) operands: Operands,
-}
 
 /// A WQE that the module cannot see yet.
 pub(crate) struct Wqe<'a> {
@@ -48,25 +27,38 @@ impl Wqe<'_> {
         value.write(&mut self.entry[offset..]);
     }
 
-    /// Replaces what the slot's last WQE left, with a request that has no data.
+    /// Begins a request that has no data, in the place of the slot's last.
     #[inline]
-    fn set_head(&mut self, head: &Head) {
-        self.set(offset_of!(SendEntry, wr_id), head.id);
-        self.set(offset_of!(SendEntry, opcode), head.opcode);
+    pub(crate) fn set_head(&mut self, id: u64, opcode: u32, flags: u32) {
+        self.set(offset_of!(SendEntry, wr_id), id);
+        self.set(offset_of!(SendEntry, opcode), opcode);
         // The module takes a length without a list for inline data.
-        self.set(
-            offset_of!(SendEntry, send_flags),
-            head.flags & !IBV_SEND_INLINE,
-        );
-        self.set(offset_of!(SendEntry, ex), head.extra);
-        self.set_operands(head.operands);
+        self.set(offset_of!(SendEntry, send_flags), flags & !IBV_SEND_INLINE);
         self.set_remote_srq(0);
         self.set_length(0);
     }
 
+    /// Immediate data, or a key to invalidate.
     #[inline]
-    pub(crate) fn set_operands(&mut self, operands: Operands) {
+    pub(crate) fn set_extra(&mut self, extra: u32) {
+        self.set(offset_of!(SendEntry, ex), extra);
+    }
+
+    #[inline]
+    pub(crate) fn set_operands(&mut self, operands: impl Plain) {
         self.set(offset_of!(SendEntry, wr), operands);
+    }
+
+    /// A bind has the most that the module reads.
+    #[inline]
+    pub(crate) fn clear_operands(&mut self) {
+        self.set_operands([0; size_of::<BindWr>()]);
+    }
+
+    /// Inline data may be in no more parts than a list.
+    #[inline]
+    pub(crate) fn check_count(&self, list: &[ibv_sge]) -> Result {
+        ensure(list.len() <= self.capacity.max_send_sge as usize, EINVAL)
     }
 
     #[inline]
@@ -140,16 +132,6 @@ impl Sends {
         })
     }
 
-    #[inline]
-    pub(crate) fn is_for_datagrams(&self) -> bool {
-        self.kind == IBV_QPT_UD
-    }
-
-    #[inline]
-    pub(crate) fn is_for_xrc(&self) -> bool {
-        self.kind == IBV_QPT_XRC_SEND
-    }
-
     /// Starts a batch, and forgets one that was not published.
     #[inline]
     pub(crate) fn start(&mut self) {
@@ -174,36 +156,21 @@ impl Sends {
         Some(())
     }
 
-    /// Adds a request of `ibv_post_send`, whole or not at all.
+    /// Adds a request of `ibv_post_send`, whole or not at all. `write` is told the type of the QP.
     #[inline]
     pub(crate) fn add(
         &mut self,
-        head: &Head,
-        list: &[ibv_sge],
-        fill: impl FnOnce(&mut Wqe<'_>) -> Result,
+        write: impl FnOnce(&mut Wqe<'_>, ibv_qp_type) -> Result,
     ) -> Result {
-        let is_valid = match head.opcode {
-            IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                let length: u64 = list.iter().map(|sge| u64::from(sge.length)).sum();
-                length >= 8 && AtomicWr::read(&head.operands).remote_addr % 8 == 0
-            }
-            IBV_WR_BIND_MW => list.is_empty() && !self.is_for_datagrams(),
-            _ => true,
-        };
-        ensure(
-            is_valid && list.len() <= self.capacity.max_send_sge as usize,
-            EINVAL,
-        )?;
-        let mut wqe = self.wqe(self.next);
-        wqe.set_head(head);
-        fill(&mut wqe)?;
+        let kind = self.kind;
+        write(&mut self.wqe(self.next), kind)?;
         self.keep().ok_or(ENOMEM)
     }
 
     /// Adds a request that [`amend`](Self::amend) will complete.
     #[inline]
-    pub(crate) fn begin(&mut self, head: &Head) {
-        self.wqe(self.next).set_head(head);
+    pub(crate) fn begin(&mut self, write: impl FnOnce(&mut Wqe<'_>)) {
+        write(&mut self.wqe(self.next));
         let outcome = self.keep().ok_or(ENOSPC);
         self.outcome = self.outcome.and(outcome);
     }
@@ -215,6 +182,12 @@ impl Sends {
             let index = self.latest.ok_or(EINVAL)?;
             change(&mut self.wqe(index)).map_err(|_| ENOSPC)
         });
+    }
+
+    /// Whether what was published waits for more.
+    #[inline]
+    pub(crate) fn is_batching(&self) -> bool {
+        self.ring.doorbell().is_batching()
     }
 
     /// Shows the batch to the module, unless it has failed. Says whether to ring the doorbell.
@@ -231,6 +204,7 @@ impl Sends {
             self.ring.producer(),
             replace(&mut self.drains, drains) != drains,
         );
+        self.ring.set_caught_up(has_caught_up);
         self.ring.set_producer(self.next);
         Ok(self
             .ring

@@ -8,10 +8,11 @@ use super::{
     context::{map, Context},
     domain::{claim_parent, has_one_thread, Claim},
     lock::Lock,
+    post::ring_by_handle,
 };
 use crate::errno::{check, Result, EINVAL, EIO, ENOENT};
 use crate::offer;
-use crate::queue::{Completions, Drains};
+use crate::queue::{Batching, Completions, Drains};
 use crate::uapi::{
     features::Features,
     layout::{CompletionEntry, CompletionTimes, Mapping, Plain},
@@ -38,6 +39,7 @@ struct State {
 pub(super) struct Cq {
     state: Lock<State>,
     pub(super) drains: Drains,
+    pub(super) batching: Batching,
     /// The thread that is between `start_poll` and `end_poll`, or zero.
     poller: AtomicUsize,
     _parent: Option<Claim>,
@@ -63,7 +65,13 @@ unsafe extern "C" fn poll(cq: *mut ibv_cq, count: c_int, places: *mut ibv_wc) ->
 
 /// Only the lock keeps the ring from being resized, and this thread may hold it for a poll.
 unsafe extern "C" fn arm(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
-    let state = &Cq::of(cq).state;
+    let Cq {
+        state, batching, ..
+    } = Cq::of(cq);
+    if let Some(handle) = batching.take() {
+        // It only saves time.
+        _ = ring_by_handle((*cq).context, handle);
+    }
     if state.try_acquire() {
         let is_armed = state
             .held()
@@ -178,6 +186,7 @@ unsafe extern "C" fn create_ex(
     Cq {
         state,
         drains: Drains::default(),
+        batching: Batching::default(),
         poller: AtomicUsize::new(0),
         _parent: has_parent
             .then(|| claim_parent((*attributes).parent_domain))

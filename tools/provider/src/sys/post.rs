@@ -5,7 +5,7 @@
 use super::object::{array, last_error, status, Object};
 use super::{c::*, context::Context, cq::Cq, domain::Ah, qp::Qp, Part};
 use crate::errno::{check, ensure, Result, EACCES, EINVAL};
-use crate::queue::{operands, Head, Receives, Sends};
+use crate::queue::{Receives, Sends, Wqe};
 use crate::uapi::{
     features::Features,
     layout::{AtomicWr, BindWr, RdmaWr, UdWr},
@@ -14,15 +14,20 @@ use crate::uapi::{
 use std::ffi::c_int;
 use std::ptr;
 
+#[inline]
+pub(super) unsafe fn ring_doorbell(qp: *mut ibv_qp) -> Result {
+    ring_by_handle((*qp).context, (*qp).handle)
+}
+
 /// The doorbell is a `post_send` command without requests.
 #[inline(never)]
-pub(super) unsafe fn ring_doorbell(qp: *mut ibv_qp) -> Result {
+pub(super) unsafe fn ring_by_handle(context: *mut ibv_context, handle: u32) -> Result {
     #[repr(C)]
     struct Command(ib_uverbs_cmd_hdr, ib_uverbs_post_send);
 
     // `write` costs less than `ioctl`, but only whoever opened the file may use it: not a child
     // process, nor one that has changed its user.
-    if !Context::behind((*qp).context).is_imported {
+    if !Context::behind(context).is_imported {
         let mut response = ib_uverbs_post_send_resp::default();
         let command = Command(
             ib_uverbs_cmd_hdr {
@@ -32,13 +37,13 @@ pub(super) unsafe fn ring_doorbell(qp: *mut ibv_qp) -> Result {
             },
             ib_uverbs_post_send {
                 response: &raw mut response as u64,
-                qp_handle: (*qp).handle,
+                qp_handle: handle,
                 wqe_size: size_of::<ib_uverbs_send_wr>() as u32,
                 ..Default::default()
             },
         );
         if write(
-            (*(*qp).context).cmd_fd,
+            (*context).cmd_fd,
             ptr::from_ref(&command).cast(),
             size_of::<Command>(),
         ) >= 0
@@ -47,7 +52,16 @@ pub(super) unsafe fn ring_doorbell(qp: *mut ibv_qp) -> Result {
         }
         ensure(last_error() == EACCES, last_error())?;
     }
-    check(ibv_cmd_post_send(qp, ptr::null_mut(), &mut ptr::null_mut()))
+    let mut qp = ibv_qp {
+        context,
+        handle,
+        ..Default::default()
+    };
+    check(ibv_cmd_post_send(
+        &mut qp,
+        ptr::null_mut(),
+        &mut ptr::null_mut(),
+    ))
 }
 
 /// Fails before RTS, so that a refused request is not left in the ring. libibverbs knows only the
@@ -63,7 +77,14 @@ pub(super) unsafe fn check_can_send(qp: *mut ibv_qp) -> Result {
 /// Says whether to ring the doorbell.
 #[inline]
 pub(super) unsafe fn publish(qp: *mut ibv_qp, sends: &mut Sends) -> Result<bool> {
-    sends.publish(Cq::of((*qp).send_cq).drains.get())
+    let cq = Cq::of((*qp).send_cq);
+    let needs_doorbell = sends.publish(cq.drains.get())?;
+    if needs_doorbell {
+        cq.batching.forget((*qp).handle);
+    } else if sends.is_batching() {
+        cq.batching.note((*qp).handle);
+    }
+    Ok(needs_doorbell)
 }
 
 #[inline]
@@ -98,71 +119,66 @@ unsafe fn list<'a>(start: *const ibv_sge, count: c_int) -> Result<&'a [ibv_sge]>
 }
 
 /// Programs leave unset what a request does not use, so only the fields of its opcode are read.
-#[inline]
-unsafe fn send_one(sends: &mut Sends, request: *const ibv_send_wr) -> Result {
+#[inline(always)]
+unsafe fn write_request(
+    wqe: &mut Wqe<'_>,
+    kind: ibv_qp_type,
+    request: *const ibv_send_wr,
+) -> Result {
     let (opcode, flags) = ((*request).opcode, (*request).send_flags);
-    let operands = match opcode {
+    let list = || list((*request).sg_list, (*request).num_sge);
+    wqe.set_head((*request).wr_id, opcode, flags);
+    match opcode {
         IBV_WR_RDMA_WRITE | IBV_WR_RDMA_WRITE_WITH_IMM | IBV_WR_RDMA_READ | IBV_WR_ATOMIC_WRITE => {
-            let wr = (*request).wr.rdma;
-            operands(RdmaWr {
-                remote_addr: wr.remote_addr,
-                rkey: wr.rkey,
-            })
+            let (remote_addr, rkey) = ((*request).wr.rdma.remote_addr, (*request).wr.rdma.rkey);
+            wqe.set_operands(RdmaWr { remote_addr, rkey });
         }
-        IBV_WR_SEND | IBV_WR_SEND_WITH_IMM if sends.is_for_datagrams() => {
+        IBV_WR_SEND | IBV_WR_SEND_WITH_IMM if kind == IBV_QPT_UD => {
             let wr = (*request).wr.ud;
             ensure(!wr.ah.is_null(), EINVAL)?;
-            operands(destination(wr.ah, wr.remote_qpn, wr.remote_qkey))
+            wqe.set_operands(destination(wr.ah, wr.remote_qpn, wr.remote_qkey));
         }
         IBV_WR_ATOMIC_CMP_AND_SWP | IBV_WR_ATOMIC_FETCH_AND_ADD => {
             let wr = (*request).wr.atomic;
-            let (remote_addr, compare_add, swap, rkey) =
-                (wr.remote_addr, wr.compare_add, wr.swap, wr.rkey);
-            operands(AtomicWr {
-                remote_addr,
-                compare_add,
-                swap,
-                rkey,
-            })
+            let length: u64 = list()?.iter().map(|sge| u64::from(sge.length)).sum();
+            ensure(length >= 8 && wr.remote_addr % 8 == 0, EINVAL)?;
+            wqe.set_operands(AtomicWr {
+                remote_addr: wr.remote_addr,
+                compare_add: wr.compare_add,
+                swap: wr.swap,
+                rkey: wr.rkey,
+            });
         }
         IBV_WR_BIND_MW => {
             let wr = (*request).__bindgen_anon_2.bind_mw;
-            ensure(!wr.mw.is_null(), EINVAL)?;
-            operands(binding(wr.mw, wr.rkey, &wr.bind_info))
+            ensure(
+                !wr.mw.is_null() && (*request).num_sge == 0 && kind != IBV_QPT_UD,
+                EINVAL,
+            )?;
+            wqe.set_operands(binding(wr.mw, wr.rkey, &wr.bind_info));
         }
-        _ => Default::default(),
-    };
-    let extra = match opcode {
-        IBV_WR_SEND_WITH_IMM
-        | IBV_WR_RDMA_WRITE_WITH_IMM
-        | IBV_WR_SEND_WITH_INV
-        | IBV_WR_LOCAL_INV => (*request).__bindgen_anon_1.imm_data,
-        _ => 0,
-    };
-    let is_local = matches!(opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW);
-    let (id, names_srq) = ((*request).wr_id, sends.is_for_xrc() && !is_local);
-    let list = list((*request).sg_list, (*request).num_sge)?;
-    sends.add(
-        &Head {
-            id,
-            opcode,
-            flags,
-            extra,
-            operands,
-        },
-        list,
-        |wqe| {
-            if names_srq {
-                wqe.set_remote_srq((*request).qp_type.xrc.remote_srqn);
-            }
-            match flags & IBV_SEND_INLINE {
-                0 => wqe.set_list(list),
-                _ => wqe.set_inline(
-                    list.iter()
-                        .map(|sge| Part::new(sge.addr as _, sge.length as usize)),
-                ),
-            }
-        },
+        IBV_WR_SEND | IBV_WR_SEND_WITH_IMM | IBV_WR_SEND_WITH_INV | IBV_WR_LOCAL_INV => {}
+        // The module may take the slot's old operands for those of this opcode.
+        _ => wqe.clear_operands(),
+    }
+    if let IBV_WR_SEND_WITH_IMM
+    | IBV_WR_RDMA_WRITE_WITH_IMM
+    | IBV_WR_SEND_WITH_INV
+    | IBV_WR_LOCAL_INV = opcode
+    {
+        wqe.set_extra((*request).__bindgen_anon_1.imm_data);
+    }
+    if kind == IBV_QPT_XRC_SEND && !matches!(opcode, IBV_WR_LOCAL_INV | IBV_WR_BIND_MW) {
+        wqe.set_remote_srq((*request).qp_type.xrc.remote_srqn);
+    }
+    let list = list()?;
+    if flags & IBV_SEND_INLINE == 0 {
+        return wqe.set_list(list);
+    }
+    wqe.check_count(list)?;
+    wqe.set_inline(
+        list.iter()
+            .map(|sge| Part::new(sge.addr as _, sge.length as usize)),
     )
 }
 
@@ -183,7 +199,7 @@ unsafe extern "C" fn send(
         let needs_doorbell = sends.with(|sends| {
             sends.start();
             while !request.is_null() {
-                outcome = send_one(sends, request);
+                outcome = sends.add(|wqe, kind| write_request(wqe, kind, request));
                 if outcome.is_err() {
                     break;
                 }

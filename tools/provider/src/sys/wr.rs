@@ -6,7 +6,7 @@ use super::object::{array, status, Object};
 use super::post::{binding, check_can_send, destination, publish, ring_doorbell};
 use super::{c::*, lock::Lock, qp::Qp, Part};
 use crate::errno::{ensure, Result, EINVAL};
-use crate::queue::{operands, Head, Sends, Wqe};
+use crate::queue::{Sends, Wqe};
 use crate::uapi::{
     layout::{AtomicWr, FlushWr, Plain, RdmaWr},
     MAX_SGES,
@@ -25,13 +25,11 @@ unsafe fn queue<'a>(qp: Handle) -> &'a Lock<Sends> {
 
 #[inline]
 unsafe fn begin(qp: Handle, opcode: u32, extra: u32, wr: impl Plain) {
-    let (id, flags, operands) = ((*qp).wr_id, (*qp).wr_flags, operands(wr));
-    queue(qp).held().begin(&Head {
-        id,
-        opcode,
-        flags,
-        extra,
-        operands,
+    queue(qp).held().begin(|wqe| {
+        wqe.set_head((*qp).wr_id, opcode, (*qp).wr_flags);
+        wqe.set_extra(extra);
+        wqe.clear_operands();
+        wqe.set_operands(wr);
     });
 }
 
@@ -170,9 +168,7 @@ unsafe extern "C" fn bind(qp: Handle, mw: *mut ibv_mw, rkey: u32, info: *const i
 }
 
 unsafe extern "C" fn set_destination(qp: Handle, ah: *mut ibv_ah, number: u32, qkey: u32) {
-    set(qp, |wqe| {
-        wqe.set_operands(operands(destination(ah, number, qkey)))
-    });
+    set(qp, |wqe| wqe.set_operands(destination(ah, number, qkey)));
 }
 
 unsafe extern "C" fn set_remote_srq(qp: Handle, number: u32) {

@@ -24,7 +24,7 @@ from device.raw_commands import RawQp
 
 pytestmark = [pytest.mark.debug, pytest.mark.timeout(900)]
 
-PRODUCER, CONSUMER, SLOTS = 128, 256, 384
+PRODUCER, CAUGHT_UP, CONSUMER, SLOTS = 128, 136, 256, 384
 ARMING, DOORBELL = PRODUCER + 4, CONSUMER + 4
 
 
@@ -49,7 +49,7 @@ def endpoint_with_rings(host, **options):
 def scribble(rng, targets):
     ring, (slot_size, slots) = rng.choice(targets)
     if rng.random() < 0.25:
-        at = rng.choice((0, 4, PRODUCER, PRODUCER, PRODUCER, CONSUMER, ARMING, DOORBELL))
+        at = rng.choice((0, 4, PRODUCER, PRODUCER, PRODUCER, CONSUMER, ARMING, DOORBELL, CAUGHT_UP))
         value = rng.randrange(slots)
     else:
         at = SLOTS + rng.randrange(slots) * slot_size + rng.randrange(0, slot_size, 4)
@@ -145,6 +145,8 @@ def test_rings_show_nothing_of_the_kernels(pair):
     expected += cqe(0, e.IBV_WC_RECV, 0, e.IBV_WC_WR_FLUSH_ERR)
     assert bytes(cqes[SLOTS:]).rstrip(b"\0") == expected.rstrip(b"\0")
     work_queues.sort(key=lambda ring: ring[PRODUCER])
+    # Our provider's own word.
+    work_queues[1][CAUGHT_UP] &= ~1
     for ring, used in zip((cqes, *work_queues), (17, 5, 12), strict=True):
         header = {PRODUCER // 4: used, CONSUMER // 4: used}
         assert {
