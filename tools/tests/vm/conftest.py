@@ -196,4 +196,7 @@ def any_pair(lab, pairing):
 @pytest.fixture
 def kernel_log(request):
     """What the kernel has logged during this test."""
-    return request.config.stash[_LOG]
+    log = request.config.stash[_LOG]
+    if {"pair", "any_pair"} & set(request.fixturenames):
+        log.outwait_rate_limit()
+    return log

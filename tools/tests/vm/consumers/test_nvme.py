@@ -116,13 +116,14 @@ def adaptive(fabric):
 
 @pytest.mark.parametrize("pairing", ["us-us"])
 def test_adaptive_moderation(adaptive, host, fabric, disk, tmp_path):
-    with Rules(fabric.client.device) as rules:
-        # It fires only if the core goes on choosing new terms.
-        rules.add("fail modify_cq nth=3 errno=EIO")
-        start_fio(host, tmp_path / "report").wait(150)
-        assert rules.fired() == [1]
-    check_report(tmp_path / "report")
-    compare_blocks(fabric, host.disk, disk)
+    rules = Rules(fabric.client.device)
+    # It fires once the core has chosen new terms twice, and tries a third time.
+    rules.add("fail modify_cq nth=3 errno=EIO")
+
+    def wait_for_new_terms():
+        wait_until(lambda: rules.fired() == [1], "the core to moderate a CQ", 150)
+
+    survive(host, fabric, disk, tmp_path / "report", wait_for_new_terms)
 
 
 def test_reconnects_under_load(host, fabric, disk, tmp_path):

@@ -4,6 +4,7 @@
 import json
 
 import pytest
+from harness import provider
 from harness.features import need_userfaultfd
 from harness.packets import Op, packet
 from harness.process import run, wait_until
@@ -75,10 +76,13 @@ def test_it_waits_for_a_state(pair):
     expect(end, peer=None, waits_for="state_rtr")
     end.connect_to(pair.b.ipv4, UNUSED_QPN, state=e.IBV_QPS_RTR)
     expect(end, peer=pair.b.ipv4, waits_for="nothing")
-    # The provider has put the request in the ring by the time that the doorbell is refused.
     with refused():
         end.send(10)
-    expect(end, sq_used=1, waits_for="state_rts")
+    # The stock provider has put the request in the ring by the time that the doorbell is refused.
+    if provider.chosen() == provider.STOCK:
+        expect(end, sq_used=1, waits_for="state_rts")
+    else:
+        expect(end, sq_used=0, waits_for="nothing")
     end.move_to(e.IBV_QPS_ERR)
     expect(end, waits_for="state_reset")
 

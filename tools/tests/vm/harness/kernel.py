@@ -44,6 +44,7 @@ class KernelLog:
         self._source = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
         os.lseek(self._source, 0, os.SEEK_END)
         self._lines: list[str] = []
+        self._quiet_since = 0.0
 
     def lines(self, containing: str = "") -> list[str]:
         while True:
@@ -60,8 +61,13 @@ class KernelLog:
         return reports_in("\n".join(self.lines()))
 
     def clear(self) -> None:
-        self.lines()
+        if self.lines():
+            self._quiet_since = time.monotonic()
         self._lines.clear()
+
+    def outwait_rate_limit(self) -> None:
+        """Earlier lines count against a device's limit for two seconds."""
+        time.sleep(max(0, self._quiet_since + 2.1 - time.monotonic()))
 
 
 def leaks() -> str:

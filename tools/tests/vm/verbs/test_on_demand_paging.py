@@ -8,6 +8,7 @@ import os
 import re
 
 import pytest
+from harness import provider
 from harness.cgroup import Cgroup
 from harness.features import cgroups_list_page_tables
 from harness.process import wait_until
@@ -32,7 +33,7 @@ def test_capabilities(pair):
     assert caps.rc_odp_caps & (messages | one_sided) == messages | one_sided
     assert caps.uc_odp_caps & (messages | one_sided) == messages | e.IBV_ODP_SUPPORT_WRITE
     assert caps.ud_odp_caps & (messages | one_sided) == messages
-    assert caps.xrc_odp_caps == 0
+    assert caps.xrc_odp_caps == (caps.rc_odp_caps if provider.chosen() == provider.OURS else 0)
 
 
 @both_kinds
