@@ -226,6 +226,34 @@ static void arming_in_a_poll(void)
 	CHECK_EQUAL(poll(&event, 1, 30000), 1);
 }
 
+static int is_over;
+
+static void *keep_arming(void *unused)
+{
+	while (!__atomic_load_n(&is_over, __ATOMIC_RELAXED))
+		TRY(ibv_req_notify_cq(a.cq, 0));
+	return unused;
+}
+
+/* Arming can ring a QP's doorbell, and the kernel refuses to destroy a QP during that. */
+static void arming_and_destroying(void)
+{
+	struct ibv_wc wcs[QUEUE_DEPTH];
+	pthread_t thread;
+
+	TRY(pthread_create(&thread, NULL, keep_arming, NULL));
+	for (int round = 0; round < 100; round++) {
+		join_ends(&a, &b);
+		for (int id = 0; id < 8 + round % 32; id++)
+			TRY(post_empty_write(id));
+		TRY(ibv_destroy_qp(a.qp));
+		TRY(ibv_destroy_qp(b.qp));
+		CHECK(ibv_poll_cq(a.cq, QUEUE_DEPTH, wcs) >= 0);
+	}
+	__atomic_store_n(&is_over, 1, __ATOMIC_RELAXED);
+	TRY(pthread_join(thread, NULL));
+}
+
 static void reset_in_a_poll(void)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
@@ -376,7 +404,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} cases[] = { CASE(inline_list), CASE(failed_batches), CASE(refused_requests), CASE(threads),
 		      CASE(arming_in_a_poll), CASE(reset_in_a_poll), CASE(domains), CASE(import),
-		      CASE(changed_user), CASE(single_threaded) };
+		      CASE(changed_user), CASE(single_threaded), CASE(arming_and_destroying) };
 
 	CHECK_EQUAL(argc, 6);
 	open_end(&a, argv + 1);

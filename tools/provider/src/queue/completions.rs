@@ -26,32 +26,6 @@ impl Drains {
     }
 }
 
-/// The last QP to have left its requests in a batch that is not full. Whoever arms their CQ is about
-/// to sleep, and would wait for the module's timer. It is a handle, since the QP may have gone by then.
-#[derive(Default)]
-pub(crate) struct Batching(AtomicU32);
-
-impl Batching {
-    #[inline]
-    pub(crate) fn note(&self, handle: u32) {
-        self.0.store(!handle, Relaxed);
-    }
-
-    #[inline]
-    pub(crate) fn forget(&self, handle: u32) {
-        if self.0.load(Relaxed) == !handle {
-            self.0.store(0, Relaxed);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn take(&self) -> Option<u32> {
-        Some(self.0.swap(0, Relaxed))
-            .filter(|&word| word != 0)
-            .map(|word| !word)
-    }
-}
-
 pub(crate) struct Completions {
     ring: Ring<ENTRY>,
 }

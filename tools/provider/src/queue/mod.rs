@@ -2,12 +2,14 @@
 
 //! Our end of the rings. Nothing here makes a system call.
 
+mod batching;
 mod completions;
 mod receives;
 mod ring;
 mod sends;
 mod word;
 
-pub(crate) use completions::{Batching, Completions, Drains};
+pub(crate) use batching::Batching;
+pub(crate) use completions::{Completions, Drains};
 pub(crate) use receives::Receives;
 pub(crate) use sends::{Sends, Wqe};

@@ -68,10 +68,8 @@ unsafe extern "C" fn arm(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let Cq {
         state, batching, ..
     } = Cq::of(cq);
-    if let Some(handle) = batching.take() {
-        // It only saves time.
-        _ = ring_by_handle((*cq).context, handle);
-    }
+    // It only saves time.
+    batching.flush(|handle| _ = ring_by_handle((*cq).context, handle));
     if state.try_acquire() {
         let is_armed = state
             .held()

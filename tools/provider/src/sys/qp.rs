@@ -168,6 +168,9 @@ unsafe extern "C" fn modify(qp: *mut ibv_qp, attributes: *mut ibv_qp_attr, mask:
 }
 
 unsafe extern "C" fn destroy(qp: *mut ibv_qp) -> c_int {
+    if Qp::of(qp).sends.is_some() {
+        cq::Cq::of((*qp).send_cq).batching.withdraw((*qp).handle);
+    }
     Qp::free_after(qp, ibv_cmd_destroy_qp(qp))
 }
 

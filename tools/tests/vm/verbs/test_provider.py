@@ -24,6 +24,7 @@ CALLS = [
     "refused_requests",
     "threads",
     "arming_in_a_poll",
+    "arming_and_destroying",
     "reset_in_a_poll",
     "domains",
     "import",
