@@ -22,7 +22,7 @@ from pyverbs.srq import SRQ, SrqAttr, SrqInitAttr
 from verbs.backings import DM_ACCESS
 from verbs.dma_buf import exported, exporting, held
 
-from device.raw_commands import RawQp
+from device.raw_commands import RawQp, moderate_cq
 from device.raw_context import DEVICE_MEMORY, DMA_BUF, REREGISTRATION, RawContext, word
 
 pytestmark = [pytest.mark.debug_only, pytest.mark.timeout(1800)]
@@ -145,8 +145,8 @@ def test_the_memory_verbs_of_our_provider(pair, kernel_log):
 
 @pytest.mark.provider
 def test_moderating(pair, kernel_log):
-    raw = RawQp(Endpoint(pair.a, e.IBV_QPT_UD))
-    assert sweep(lambda: raw.moderate_cq(4, 100), kernel_log) > 0
+    end = Endpoint(pair.a, e.IBV_QPT_UD)
+    assert sweep(lambda: moderate_cq(end, 4, 100), kernel_log) > 0
 
 
 def test_joining_a_multicast_group(pair, kernel_log):
