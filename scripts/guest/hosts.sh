@@ -66,6 +66,8 @@ fixed_neighbours() {
 
 set_up_host() {
 	local there=(ip netns exec "host$1")
+	# Or GID 0 could not be used for the command's first two seconds.
+	! has_ipv6 || "${there[@]}" sh -c 'echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad'
 	ip -n "host$1" -batch - <<-END
 		link set lo up
 		link set eth0 address $(mac_of "$1") mtu $mtu

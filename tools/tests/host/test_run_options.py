@@ -337,3 +337,9 @@ def test_our_provider_is_used_only_when_the_command_line_asks(users_checkout, mo
     assert "type XRC_INI" in ended.stderr and "type XRC_TGT" in ended.stderr, ended.stderr
     inherited = users_checkout.under("env", "PROVIDER=rust_rxe")
     assert inherited.make("run", CMD=command, MODULE=module).stdout == "0\n"
+
+
+def test_gid_0_works_from_the_start(users_checkout, module):
+    command = "on-host peer ip -6 -o address show dev eth0 scope link -tentative | grep -c fe80"
+    result = users_checkout.make("run", CMD=command, MODULE=module)
+    assert result.stdout == "1\n", result.stderr
