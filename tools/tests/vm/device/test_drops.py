@@ -211,6 +211,35 @@ def test_the_packets_that_a_qp_holds_are_bounded(scripted):
     assert (changes["rx_held_packets"], changes["rx_hold_overflow"]) == (held, 4200 - held)
 
 
+def test_a_repeat_of_a_held_packet_needs_no_room(scripted):
+    def overflows(repeats):
+        end = scripted.endpoint()
+        scripted.inject.send(write(end, ack=True))
+        scripted.expect_ack(0)
+        # The first batch stays in its skb, so to let go of one of its packets frees nothing.
+        # The rest are copied, until the QP's 16 MiB are full.
+        psns = [range(1000, 1008), *(range(first, first + 3) for first in range(1008, 3108, 3))]
+        psns += [range(1000, 1002)] * repeats
+        batches = [
+            scripted.inject.aggregate(
+                [packet(Op.SEND_MIDDLE, end.qpn, psn, bytes(4096)) for psn in batch]
+            )
+            for batch in psns
+        ]
+        writes = [scripted.inject.datagram(write(end, psn=1 + n)) for n in range(len(batches))]
+        before = scripted.device.counters()
+        sent = before["rcvd_pkts"]
+        for held, batch, progress in zip(psns, batches, writes, strict=True):
+            scripted.inject.send_frame(batch)
+            scripted.inject.send_datagram(progress)
+            sent += len(held) + 1
+            # All at once would overflow the socket.
+            wait_until(lambda n=sent: scripted.device.counter("rcvd_pkts") == n, "the packets")
+        return scripted.device.changes(before)["rx_hold_overflow"]
+
+    assert overflows(repeats=1) == overflows(repeats=0) > 0
+
+
 def test_a_misaligned_atomic_is_refused(scripted):
     end = scripted.endpoint()
     scripted.inject.send(packet(Op.FETCH_ADD, end.qpn, 0, atomic_eth(end.address + 4, end.rkey, 1)))
