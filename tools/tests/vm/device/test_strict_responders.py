@@ -2,6 +2,7 @@
 """Our requester, before responders that answer no more than they must."""
 
 import struct
+import time
 
 import pytest
 from harness.packets import Op, aeth, packet
@@ -16,10 +17,11 @@ pytestmark = pytest.mark.debug
 MTU = 1024
 
 
-def exchange_one_packet(scripted, end):
+def exchange_one_packet(scripted, end, delay=0):
     """Uses PSN 0, and lets the requester measure a round trip."""
     end.post_send(1)
     scripted.wire.expect(lambda frame: frame.opcode == Op.SEND_ONLY)
+    time.sleep(delay)
     scripted.inject.send(packet(Op.ACKNOWLEDGE, end.qpn, 0, aeth(msn=1)))
     end.complete()
 
@@ -57,26 +59,29 @@ def responses(end, data, first_psn):
     ]
 
 
+@pytest.mark.parametrize("delay", (0, 0.05), ids=("near", "far"))
 @pytest.mark.parametrize("lost", ((0,), (2,), (2, 5), (7,)), ids=str)
-def test_a_responder_that_repeats_a_read_only_to_its_end(scripted, lost):
+def test_a_responder_that_repeats_a_read_only_to_its_end(scripted, lost, delay):
     end, data = scripted.endpoint(timeout=0), pattern(8 * MTU)
-    exchange_one_packet(scripted, end)
+    exchange_one_packet(scripted, end, delay)
+    seen, ends = len(scripted.wire.received()), [0]
     end.post_rdma(e.IBV_WR_RDMA_READ, end, len(data))
-    scripted.wire.expect(lambda frame: frame.opcode == Op.READ_REQUEST)
-    seen = len(scripted.wire.received())
-    for index, response in enumerate(responses(end, data, 1)):
-        if index not in lost:
-            scripted.inject.send(response)
 
     def completion():
         nonlocal seen
         for frame in scripted.wire.received()[seen:]:
             seen += 1
             address, _, length = struct.unpack("!QII", frame.body)
-            offset = address - end.address
-            if offset + length == len(data):
-                for response in responses(end, data[offset:], frame.psn):
-                    scripted.inject.send(response)
+            start, stop = address - end.address, address - end.address + length
+            # On a long path the READ comes in parts, and each is a request with its own end.
+            is_new = start == ends[-1]
+            if is_new:
+                ends.append(stop)
+            if stop in ends:
+                answer = responses(end, data[start:stop], frame.psn)
+                for index, response in enumerate(answer, start // MTU):
+                    if not (is_new and index in lost):
+                        scripted.inject.send(response)
         return end.cq.poll(1)[1]
 
     assert wait_until(completion, "the READ to complete", timeout=10)[0].status == e.IBV_WC_SUCCESS
