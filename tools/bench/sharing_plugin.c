@@ -16,15 +16,16 @@
 
 #include "sharing.h"
 
-/* The part of version 4 of QEMU's interface that is used here. Debian ships no header for it. */
-const int qemu_plugin_version = 4;
+/* The part of version 7 of QEMU's interface that is used here. Debian ships no header for it. */
+const int qemu_plugin_version = 7;
 enum { NO_REGISTERS = 0, ON_WRITE = 2 };
 struct block;
 struct instruction;
 size_t qemu_plugin_tb_n_insns(const struct block *block);
 struct instruction *qemu_plugin_tb_get_insn(const struct block *block, size_t index);
 uint64_t qemu_plugin_insn_vaddr(const struct instruction *instruction);
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t, struct block *));
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(struct block *, void *),
+					   void *data);
 void qemu_plugin_register_vcpu_insn_exec_cb(struct instruction *, void (*)(unsigned int, void *),
 					    int flags, void *data);
 void qemu_plugin_register_vcpu_mem_cb(struct instruction *,
@@ -125,7 +126,7 @@ static void on_switch(unsigned int, void *)
 	line_count = turn = 0;
 }
 
-static void on_translation(uint64_t, struct block *block)
+static void on_translation(struct block *block, void *)
 {
 	for (size_t index = 0; index < qemu_plugin_tb_n_insns(block); index++) {
 		struct instruction *instruction = qemu_plugin_tb_get_insn(block, index);
@@ -145,6 +146,6 @@ int qemu_plugin_install(uint64_t id, const void *, int argc, char **argv)
 {
 	if (argc != 1 || sscanf(argv[0], "output=%m[^\n]", &output) != 1)
 		errx(1, "the plugin takes output=FILE");
-	qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+	qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, NULL);
 	return 0;
 }
